@@ -1,0 +1,29 @@
+"""From bedside recordings to honestly evaluated early-warning models.
+
+Submodules load on first use, so ``import physio_ext as px`` costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_SUBMODULES = ("cohorts", "evaluation", "io", "models", "ops", "reference", "studies", "training")
+_HOMES = {
+    "Record": "io",
+    "Signal": "io",
+    "SwitchingVAR": "models",
+    "backend": "ops",
+    "read_table": "io",
+}
+__all__ = [*_SUBMODULES, *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
