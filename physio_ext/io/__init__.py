@@ -1,0 +1,9 @@
+"""Bedside recordings as records: channels at their native rates, on one clock."""
+
+from physio_ext.io.channels import ALIASES
+from physio_ext.io.outcomes import read_outcomes
+from physio_ext.io.record import Record
+from physio_ext.io.signal import Signal
+from physio_ext.io.tables import read_table
+
+__all__ = ["ALIASES", "Record", "Signal", "read_outcomes", "read_table"]

@@ -1,0 +1,101 @@
+"""Cells as numbers, however a locale or a spreadsheet spelled them."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from physio_ext.io.sheet import Sheet
+
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "–", ".", "?")
+_TRUTH = {"^(yes|y|true|t)$": "1", "^(no|n|false|f)$": "0"}
+_NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern, ignore_case=True).to_numpy()
+
+
+def _grouped(mark: str, tail: str = "") -> str:
+    """The pattern of a number with `mark` between its thousands."""
+    return rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+{tail}$"
+
+
+def is_text(sheet: Sheet, column: str) -> bool:
+    """Whether a column has entries, none of which is a number."""
+    cells = sheet.columns[column].drop_null()
+    with suppress(pa.ArrowException):
+        cells[:1].cast(pa.float64())
+        return False
+    text = pc.utf8_lower(sheet.text(column).unique())
+    entries = text.filter(pc.invert(pc.is_in(text, pa.array(_MISSING))))
+    numeric = pc.match_substring_regex(entries, r"^[-+−]?[\d.,' \x{a0}\x{202f}]+(e[-+]?\d+)?$")
+    return len(entries) > 0 and not pc.any(numeric).as_py()
+
+
+def numbers(
+    sheet: Sheet, column: str, decimal: str | None, *, truth_words: bool = False
+) -> np.ndarray:
+    """A column as float64, NaN where blank. `truth_words` also reads yes and no as 1 and 0."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    cells, values = sheet.columns[column], None
+    is_string = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+    if not is_string or decimal == "." or (decimal is None and sheet.separator == ","):
+        with suppress(pa.ArrowException):
+            values = cells.cast(pa.float64()).to_numpy()
+    if values is None:
+        values = _parse(sheet, column, decimal, truth_words)
+    if (infinite := np.isinf(values)).any():
+        raise sheet.cell_error(column, infinite.argmax(), "is not finite")
+    return values
+
+
+def _parse(sheet: Sheet, column: str, decimal: str | None, truth_words: bool) -> np.ndarray:
+    text = pc.replace_substring(pc.utf8_lower(sheet.text(column)), "−", "-")
+    for pattern, digit in _TRUTH.items() if truth_words else ():
+        text = pc.replace_substring_regex(text, pattern, digit)
+    text = _ungroup(text, r" '\x{2019}\x{a0}\x{202f}")
+    if (grouped := _matches(text, _grouped(".,", r"([.,]\d+)?"))).any():
+        decimal = decimal or _decimal_mark(sheet)
+        if decimal is None:
+            raise sheet.cell_error(
+                column,
+                grouped.argmax(),
+                "could hold a decimal mark or a thousands separator; pass decimal='.' or ','",
+            )
+        text = _ungroup(text, _OTHER_MARK[decimal])
+    missing = pc.is_in(text, pa.array(_MISSING))
+    if (bad := ~(missing.to_numpy() | _matches(text, _NUMBER))).any():
+        expected = "a number, yes/no or true/false" if truth_words else "a number"
+        raise sheet.cell_error(column, bad.argmax(), f"is not {expected}")
+    text = pc.if_else(missing, "nan", pc.replace_substring(text, ",", "."))
+    return text.cast(pa.float64()).to_numpy()
+
+
+def _ungroup(text: pa.ChunkedArray, marks: str) -> pa.ChunkedArray:
+    grouped = _matches(text, _grouped(marks, r"([.,]\d+)?"))
+    if not grouped.any():
+        return text
+    return pc.if_else(grouped, pc.replace_substring_regex(text, f"[{marks}]", ""), text)
+
+
+def _decimal_mark(sheet: Sheet) -> str | None:
+    """The mark that the table's unambiguous numbers use, if they agree."""
+    seen = set()
+    commas = sheet.separator == ";"
+    for column, cells in sheet.columns.items():
+        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+            text = pa.chunked_array([sheet.text(column).unique()])
+            for mark, other in _OTHER_MARK.items():
+                fraction = _matches(text, rf"^[-+]?[\d{other}]*[{mark}]\d+$")
+                if (fraction & ~_matches(text, _grouped(mark))).any():
+                    seen.add(mark)
+                if _matches(text, _grouped(mark, rf"[{mark}]\d{{3}}")).any():  # 1,234,567
+                    seen.add(other)
+                commas |= mark == "," and bool(fraction.any())
+    if not seen and not commas:  # Nothing suggests a locale in which 1.234 is a whole number.
+        return "."
+    return seen.pop() if len(seen) == 1 else None
