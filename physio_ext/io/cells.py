@@ -11,6 +11,7 @@ from physio_ext.io.sheet import Sheet
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "–", ".", "?")
 _TRUTH = {"^(yes|y|true|t)$": "1", "^(no|n|false|f)$": "0"}
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
+_STRINGS = (pa.string(), pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -42,8 +43,7 @@ def numbers(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
     cells, values = sheet.columns[column], None
-    is_string = pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
-    if not is_string or decimal == "." or (decimal is None and sheet.separator == ","):
+    if cells.type not in _STRINGS or decimal == "." or (decimal is None and sheet.separator == ","):
         with suppress(pa.ArrowException):
             values = cells.cast(pa.float64()).to_numpy()
     if values is None:
@@ -87,7 +87,7 @@ def _decimal_mark(sheet: Sheet) -> str | None:
     seen = set()
     commas = sheet.separator == ";"
     for column, cells in sheet.columns.items():
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        if cells.type in _STRINGS:
             text = pa.chunked_array([sheet.text(column).unique()])
             for mark, other in _OTHER_MARK.items():
                 fraction = _matches(text, rf"^[-+]?[\d{other}]*[{mark}]\d+$")

@@ -44,7 +44,7 @@ ALIASES: Mapping[str, str] = MappingProxyType(
 
 # Round brackets count only around a known unit: "MAP (cuff)" is not MAP.
 _NAME_AND_UNIT = re.compile(
-    r"(.+?)\s*(?:\[([^\]]*)\]|\((mm ?Hg|kPa|[br]pm|1?/min|L/min|%|[mµu]V|m?s|°?[CF])\))",
+    r"(.+?)\s*(?:\[([^\]]*)\]|\((mm ?Hg|kPa|[br]pm|1?/min|L/min|%|[mu]V|m?s|°?[CF])\))",
     re.IGNORECASE,
 )
 

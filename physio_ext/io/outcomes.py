@@ -38,6 +38,8 @@ def read_outcomes(
     if len(names) < len(codes):
         again = pd.Index(codes).duplicated().argmax()
         raise sheet.cell_error(record, again, "is a duplicate; each record needs exactly one row")
+    if names[-1].lower().rstrip(":") in ("total", "totals", "sum", "mean", "average"):
+        raise sheet.cell_error(record, len(names) - 1, "is a summary, not a record; remove the row")
     outcomes = pd.DataFrame(
         {name: numbers(sheet, sheet.require(name), decimal, truth_words=True) for name in columns},
         index=pd.Index(names, name="record"),

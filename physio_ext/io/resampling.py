@@ -29,7 +29,7 @@ def resample_wave(values: np.ndarray, step: float, size: int) -> np.ndarray:
     if step > 1:
         values = _low_pass(values, step)
     latest = hold(values, step, size)
-    if abs(step - round(step)) * size < SLACK:
+    if step.is_integer():
         return latest
     # Interpolating one sample late avoids both the next sample and the jitter of holding.
     previous = hold(np.concatenate([[np.nan], values[:-1]]), step, size)

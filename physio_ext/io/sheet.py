@@ -3,6 +3,8 @@
 import csv
 import io
 import os
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -60,7 +62,7 @@ class Sheet:
     def require(self, name: str) -> str:
         if name in self.columns:
             return name
-        matches = [column for column in self.columns if fold(column) == fold(name)]
+        matches = [column for column in self.columns if fold(column) == fold(_tidy(name))]
         if len(matches) > 1:
             raise self.error(f"columns {matches} could each be {name!r}; give the exact name")
         if not matches:
@@ -70,21 +72,29 @@ class Sheet:
     def missing(self, problem: str) -> ValueError:
         return self.error(f"{problem}; the columns are {list(self.columns)}")
 
-    def text(self, column: str) -> pa.ChunkedArray:
-        """The cells as trimmed text, empty where blank."""
+    def _strings(self, column: str) -> pa.ChunkedArray:
         try:
-            cells = self.columns[column].cast(pa.string())
+            return self.columns[column].cast(pa.string()).fill_null("")
         except pa.ArrowException as error:
             raise self.error(f"column {column!r} holds neither text nor numbers") from error
-        return pc.utf8_trim_whitespace(cells).fill_null("")
+
+    def text(self, column: str) -> pa.ChunkedArray:
+        """The cells as trimmed text, empty where blank."""
+        return pc.utf8_trim_whitespace(self._strings(column))
 
     def labels(self, column: str) -> tuple[np.ndarray, list[str]]:
-        """The distinct names in a column, and each row's index into them. None may be blank."""
-        encoded = self.text(column).dictionary_encode().combine_chunks()
-        codes, names = encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+        """Each row's index into a column's distinct names, and those names. None may be blank."""
+        encoded = self._strings(column).dictionary_encode().combine_chunks()
+        spellings = [_tidy(spelling) for spelling in encoded.dictionary.to_pylist()]
+        if all(re.fullmatch(r"\d+(\.0+)?", spelling) for spelling in spellings):
+            spellings = [spelling.partition(".")[0] for spelling in spellings]  # Saved as floats.
+        names = {name: code for code, name in enumerate(dict.fromkeys(spellings))}
+        codes = encoded.indices.to_numpy()
+        if len(names) < len(spellings):
+            codes = np.array([names[spelling] for spelling in spellings])[codes]
         if "" in names:
-            raise self.cell_error(column, np.argmax(codes == names.index("")), "needs a name")
-        return codes, names
+            raise self.cell_error(column, np.argmax(codes == names[""]), "needs a name")
+        return codes, list(names)
 
     def select(self, keep: np.ndarray) -> "Sheet":
         """The rows where `keep` is true."""
@@ -119,6 +129,11 @@ def read_sheet(source: Source, expected: Iterable[str], encoding: str) -> Sheet:
         raise ValueError(f"{path}: cannot be read as a table: {error}") from error
 
 
+def _tidy(name: str) -> str:
+    """A name without the differences that cannot be seen."""
+    return " ".join(unicodedata.normalize("NFKC", re.sub("[\0\u200b\ufeff]", "", name)).split())
+
+
 def _row_number(row: int) -> str:
     return f"row {row + 1}"
 
@@ -127,14 +142,9 @@ def _from_frame(frame: pd.DataFrame) -> Sheet:
     if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
-    columns = [
-        pa.chunked_array(
-            pa.array(cells.astype("string") if cells.dtype == object else cells, from_pandas=True)
-        )
-        if not isinstance(cells.array, pd.arrays.ArrowExtensionArray)
-        else cells.array.__arrow_array__()
-        for _, cells in frame.items()
-    ]
+    # Arrow refuses a column of mixed Python objects, so those go as text.
+    series = [c.astype("string") if c.dtype == object else c for _, c in frame.items()]
+    columns = [pa.table([pa.array(cells)], names=[""])[0] for cells in series]
     return _sheet("DataFrame", [str(name) for name in frame.columns], columns, _row_number)
 
 
@@ -215,7 +225,7 @@ def _sheet(
     separator: str | None = None,
 ) -> Sheet:
     sheet = Sheet(label, {}, locate, separator)
-    for name, cells in zip(map(str.strip, header), columns, strict=False):
+    for name, cells in zip(map(_tidy, header), columns, strict=False):
         if name in sheet.columns:
             raise sheet.error(f"two columns are named {name!r}")
         if name and not name.startswith(("Unnamed: ", "__index_level_")):  # pandas's row numbers

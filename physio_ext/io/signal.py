@@ -84,7 +84,9 @@ class Signal:
         if self._times is not None:
             return self._times
         assert self.rate is not None
-        return np.arange(len(self.values)) * (1 / self.rate)
+        indices = np.arange(len(self.values))
+        # Whichever of the rate and the period is the whole number gives exact times.
+        return indices / self.rate if self.rate >= 1 else indices * (1 / self.rate)
 
     def resample(self, rate: float) -> "Signal":
         """This signal at the times `k / rate`, from samples no later than each of them.

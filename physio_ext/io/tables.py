@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from physio_ext.io.cells import is_text, numbers
 from physio_ext.io.channels import Aliases, describe, fold
@@ -74,6 +76,13 @@ def read_table(
         sheet = join_date(sheet, date, time)
     value = sheet.find(value, _VALUE_COLUMNS)
     channel = sheet.find(channel, _CHANNEL_COLUMNS if value else ())
+    if value and not channel and channels is None:
+        raise sheet.missing(
+            f"no channel column for the values in {value!r}; name it with channel=, "
+            "or list the columns of a wide table in channels="
+        )
+    if channel and not value:
+        raise sheet.missing("no value column; name it with value=")
     subject = sheet.find(subject, SUBJECT_COLUMNS)
     if record is not False:
         record = sheet.find(record, RECORD_COLUMNS) or subject
@@ -87,9 +96,7 @@ def read_table(
 
     times = read_times(sheet, time, time_unit, time_format, decimal)
     rows = _sort(sheet, time, codes, times, max_days)
-    if channel:
-        if value is None:
-            raise sheet.missing("no value column; name it with value=")
+    if channel and value:
         found = _long(sheet, rows, channel, value, channels, aliases, decimal)
     else:
         identifiers = {fold(name) for name in (*RECORD_COLUMNS, time, record or "", subject or "")}
@@ -177,19 +184,27 @@ def _wide(
     aliases: Aliases | None,
     decimal: str | None,
 ) -> Iterator[tuple[int, Signal]]:
-    timeline = Timeline(rows.records, rows.seconds, rows.ends)
-    for source in _choose(sheet, sources, channels, aliases):
-        standard = describe(source, aliases=aliases).name
-        if channels is None and standard is None and is_text(sheet, source):
-            if any(describe(cell).name for cell in sheet.text(source).unique()[:50].to_pylist()):
-                raise sheet.error(
-                    f"column {source!r} holds channel names; for a long table, pass "
-                    f"channel={source!r} and value=, and for a wide one, channels="
-                )
-            warnings.warn(f"{sheet.label}: column {source!r} is text and is left out", stacklevel=3)
-            continue
-        values = numbers(sheet, source, decimal)[rows.order]
-        yield from timeline.signals(values, source, "", aliases)
+    sources = _choose(sheet, sources, channels, aliases)
+    if channels is None:
+        sources = [source for source in sources if not _is_annotation(sheet, source, aliases)]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without the GIL.
+        columns = pool.map(lambda source: numbers(sheet, source, decimal)[rows.order], sources)
+        timeline = Timeline(rows.records, rows.seconds, rows.ends)
+        for source, values in zip(sources, columns, strict=True):
+            yield from timeline.signals(values, source, "", aliases)
+
+
+def _is_annotation(sheet: Sheet, column: str, aliases: Aliases | None) -> bool:
+    """Whether a column is text beside the readings, such as a note. If so, say that it is lost."""
+    if describe(column, aliases=aliases).name or not is_text(sheet, column):
+        return False
+    if any(describe(cell).name for cell in sheet.text(column).unique()[:50].to_pylist()):
+        raise sheet.error(
+            f"column {column!r} holds channel names; for a long table, pass "
+            f"channel={column!r} and value=, and for a wide one, channels="
+        )
+    warnings.warn(f"{sheet.label}: column {column!r} is text and is left out", stacklevel=2)
+    return True
 
 
 def _long(

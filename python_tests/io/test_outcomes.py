@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from physio_ext.io import read_outcomes, read_table
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, columns, **options):
+        (tmp_path / "outcomes.csv").write_text(text, encoding="utf-8")
+        return read_outcomes(tmp_path / "outcomes.csv", columns, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "RecordID,Score,Died\n007,1.5,1\n8,,0\n",
+        "\ufeffOutcomes 2024\n\nrecord; SCORE ;died\n007;1,5;Yes\n;;\n8;NA;no\n",
+        "note\tid\tscore\tdied\nx\t007\t1.5\tTRUE\ny\t8\t\tFALSE\n",
+    ],
+)
+def test_columns_come_back_as_floats_under_the_requested_names(read, text):
+    outcomes = read(text, ["died", "score"])
+    assert (list(outcomes.index), list(outcomes)) == (["007", "8"], ["died", "score"])
+    assert_array_equal(outcomes.to_numpy(), [[1, 1.5], [0, np.nan]])
+
+
+def test_patient_ids_stay_text(read):
+    outcomes = read("bed,MRN,died\n1,04,0\n2,04,1\n", ["died"], record="bed", patient="mrn")
+    assert outcomes["patient"].to_dict() == {"1": "04", "2": "04"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("record,died\na,0\nb,1\na,0\n", "line 4, column 'record': 'a' is a duplicate"),
+        ("record,died\na,maybe\n", "line 2, column 'died': 'maybe' is not a number, yes/no"),
+        ("record,dead\na,0\n", r"no column 'died'; the columns are \['record', 'dead'\]"),
+        ("record,Died,DIED\na,0,1\n", "could each be 'died'"),
+        ("bed,died\na,0\n", "no record column; name it with record="),
+        ("record,died\na,1\nTotal,1\n", "line 3.*'Total' is a summary"),
+    ],
+)
+def test_bad_tables_name_the_cause(read, text, message):
+    with pytest.raises(ValueError, match=rf"outcomes\.csv: .*{message}"):
+        read(text, ["died"])
+
+
+def test_challenge2012_outcomes_cover_its_records(real_data):
+    folder = real_data / "challenge2012"
+    outcomes = read_outcomes(folder / "outcomes.csv", ["in-hospital_death", "SAPS-I"])
+    assert (len(outcomes), outcomes["in-hospital_death"].sum()) == (4000, 554)
+    assert set(read_table(folder / "vitals.csv.gz", channels=["hr"])) <= set(outcomes.index)
