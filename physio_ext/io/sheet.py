@@ -182,14 +182,16 @@ def _from_text(path: Path, expected: set[str], encoding: str) -> Sheet:
                 pyarrow.csv.ReadOptions(
                     skip_rows=header_line, column_names=keys, encoding=encoding
                 ),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=separator),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(keys, pa.string()),
                     null_values=[""],
                     strings_can_be_null=True,
                 ),
             ).columns
-    except pa.ArrowInvalid:  # Arrow refuses even harmless ragged rows, and names no line.
+    except pa.ArrowInvalid:
+        # Arrow refuses harmless ragged rows and a quoted line break at the edge of its block,
+        # and names no line.
         columns = _ragged_columns(path, header, body())
     # Dropping the same rows as `rows` does keeps `locate` in step.
     blank = _blank(columns[0])

@@ -167,6 +167,12 @@ def test_a_text_column_is_left_out_with_a_warning(read):
         assert list(read('time,hr,note\n0,60,"two\nlines"\n')["vitals"]) == ["hr"]
 
 
+def test_line_breaks_in_cells_survive_a_file_of_several_blocks(read):
+    note = '"' + "9,9,calm\n" * 100 + '"'
+    text = "time,hr,note\n" + "".join(f"{second},60,{note}\n" for second in range(3000))
+    assert_array_equal(read(text, channels=["hr"])["vitals"]["hr"].values, [60] * 3000)
+
+
 def test_a_far_off_row_allocates_no_grid(read):
     signal = read("time,ecg\n0,1\n0.002,1\n0.004,1\n30000000,1\n")["vitals"]["ecg"]
     assert (signal.rate, len(signal)) == (None, 4)
