@@ -16,7 +16,13 @@ class _InMemory(Dataset):
 
     def __init__(self, data: tuple[Any, Tensor], name: str) -> None:
         sizes: set[int] = set()
-        apply_to_collection(data, Tensor, lambda tensor: sizes.add(len(tensor)))
+
+        def measure(leaf: Any) -> None:
+            if not isinstance(leaf, Tensor):
+                raise ValueError(f"{name} must hold tensors, got {type(leaf).__name__}")
+            sizes.add(len(leaf))
+
+        apply_to_collection(data, object, measure, wrong_dtype=(tuple, list, dict, type(None)))
         if len(sizes) != 1:
             raise ValueError(f"{name} must hold tensors of one length, got {sorted(sizes)}")
         self.data = data

@@ -82,9 +82,8 @@ def fit(
     for name, count in counts.items():
         if count is not None and count < 1:
             raise ValueError(f"{name} must be at least 1, got {count}")
-    loaders = [make_loader(train, "train", batch_size, seed)]
-    if validation is not None:
-        loaders.append(make_loader(validation, "validation", batch_size))
+    batches = make_loader(train, "train", batch_size, seed)
+    held_out = None if validation is None else make_loader(validation, "validation", batch_size)
 
     best = BestWeights(patience, min_delta)
     task = _Task(model, loss, optimizer, best, progress).train()
@@ -100,7 +99,7 @@ def fit(
             enable_model_summary=False,
             enable_progress_bar=False,
         )
-        trainer.fit(task, *loaders)
+        trainer.fit(task, batches, held_out)
     if best.state:
         model.load_state_dict(best.state)
     model.eval()
