@@ -1,0 +1,64 @@
+"""Writing results into a folder without harming what else is there."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import pandas as pd
+
+# The checksums of what was written. A name alone does not make a file ours: users have a
+# report.html of their own, and edit our tables.
+_MANIFEST = ".physio-ext-outputs"
+
+
+def check_folder(folder: str | os.PathLike[str], names: Iterable[str]) -> None:
+    """Raise unless files with these names can be written there, replacing only earlier outputs."""
+    folder = Path(folder)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"cannot write to {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write to {folder}: permission denied")
+    written = _read_manifest(folder)
+    for name in names:
+        path = folder / name
+        if not os.path.lexists(path):
+            continue
+        if path.is_symlink() or path.is_dir() or _entry(name, path.read_bytes()) not in written:
+            raise FileExistsError(
+                f"{path} is not an unchanged output of physio-ext; move it or choose another folder"
+            )
+        if not os.access(path, os.W_OK):
+            raise PermissionError(f"cannot replace {path}: permission denied")
+
+
+def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
+    """Write each file's content under its name, if ``check_folder`` allows all of them."""
+    folder = Path(folder)
+    check_folder(folder, files)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Listed first, and beside the old entries, so that an interrupted run can be repeated.
+    entries = _read_manifest(folder) | {_entry(name, content) for name, content in files.items()}
+    (folder / _MANIFEST).write_bytes(b"\n".join(sorted(entries)) + b"\n")
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """``table`` as CSV. Text that a spreadsheet would run as a formula gets a leading ``'``."""
+    return table.map(_inert).rename(columns=_inert).to_csv(index=False).encode()
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
+
+
+def _entry(name: str, content: bytes) -> bytes:
+    return f"{hashlib.sha256(content).hexdigest()}  {name}".encode()
+
+
+def _read_manifest(folder: Path) -> set[bytes]:
+    manifest = folder / _MANIFEST
+    return set(manifest.read_bytes().splitlines()) if manifest.exists() else set()

@@ -1,0 +1,46 @@
+import io
+
+import pandas as pd
+import pytest
+
+from physio_ext.evaluation.outputs import check_folder, csv_bytes, write_files
+
+
+def test_earlier_outputs_are_replaced_and_other_files_kept(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    write_files(tmp_path, {"a.csv": b"1"})
+    write_files(tmp_path, {"a.csv": b"2"})
+    assert (tmp_path / "a.csv").read_text() == "2"
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize("written_before", [False, True])
+def test_a_users_file_of_the_same_name_stops_all_writing(tmp_path, written_before):
+    if written_before:
+        write_files(tmp_path, {"b.csv": b"1"})
+    (tmp_path / "b.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"b\.csv is not an unchanged output"):
+        write_files(tmp_path, {"a.csv": b"2", "b.csv": b"2"})
+    assert (tmp_path / "b.csv").read_text() == "mine"
+    assert not (tmp_path / "a.csv").exists()
+
+
+def test_a_link_is_not_written_through(tmp_path):
+    (tmp_path / "a.csv").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(FileExistsError, match=r"a\.csv is not an unchanged output"):
+        write_files(tmp_path, {"a.csv": b"1"})
+
+
+def test_checking_creates_nothing_and_refuses_a_file_for_a_folder(tmp_path):
+    check_folder(tmp_path / "new" / "run", ["a.csv"])
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "new").touch()
+    with pytest.raises(NotADirectoryError, match="new is not a folder"):
+        check_folder(tmp_path / "new" / "run", ["a.csv"])
+
+
+def test_text_never_becomes_a_formula_and_numbers_stay_numbers():
+    table = pd.DataFrame({"=name": ["=1+1", "@a", "\t-2", "+3", "é,x"], "value": [-1.5] * 5})
+    back = pd.read_csv(io.BytesIO(csv_bytes(table)))
+    assert back["'=name"].tolist() == ["'=1+1", "'@a", "'\t-2", "'+3", "é,x"]
+    assert back["value"].tolist() == [-1.5] * 5
