@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.utilities.seed import isolate_rng
 from rich.console import Console
 from torch import Tensor, nn
@@ -87,8 +89,12 @@ def fit(
 
     best = BestWeights(patience, min_delta)
     task = _Task(model, loss, optimizer, best, progress).train()
-    with seeded(seed), _quiet():
+    with seeded(seed), _quiet(), TemporaryDirectory() as root:
         trainer = Trainer(
+            # In a SLURM job Lightning would join the job's other tasks, and resume from any
+            # checkpoint in the working directory.
+            plugins=[LightningEnvironment()],
+            default_root_dir=root,
             accelerator="cpu",
             devices=1,
             max_epochs=max_epochs,

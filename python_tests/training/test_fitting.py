@@ -149,6 +149,16 @@ def test_a_run_is_silent_and_leaves_nothing_behind(tmp_path, monkeypatch, capfd,
     assert logger.level == level
 
 
+def test_a_slurm_job_trains_like_any_other_process(tmp_path, monkeypatch):
+    plain, in_job = dropout_net(), dropout_net()
+    fit(plain, TRAIN, max_epochs=1)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    (tmp_path / "hpc_ckpt_1.ckpt").write_text("another project's checkpoint")
+    fit(in_job, TRAIN, max_epochs=1)
+    assert torch.equal(weights(in_job), weights(plain))
+
+
 def test_progress_reports_each_epoch(capsys):
     fit(dropout_net(), TRAIN, VALIDATION, max_epochs=2, progress=True)
     lines = capsys.readouterr().err.splitlines()
