@@ -4,6 +4,8 @@ Patients are split, not rows, and a patient counts as an event if any of their r
 ``StratifiedGroupKFold``, that guarantees both outcomes in every part.
 """
 
+from math import ceil
+
 import numpy as np
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
@@ -40,7 +42,7 @@ def patient_holdout(
 ) -> Split:
     """The ``(kept, held out)`` row numbers when ``fraction`` of the patients is held out."""
     numbers, events = patient_events(outcomes, patients)
-    needed = int(np.ceil(1 / min(fraction, 1 - fraction)))
+    needed = ceil(round(1 / min(fraction, 1 - fraction), 6))
     require_patients(events, needed, f"a {fraction:.0%} holdout")
     _, held = train_test_split(
         np.arange(len(events)), test_size=fraction, stratify=events, random_state=seed
