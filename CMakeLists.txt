@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.20)
+project(physio_ext LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+# Bindings are compiled once, kernels once for each instruction set.
+file(GLOB bindings CONFIGURE_DEPENDS csrc/*/binding.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS csrc/*/cpu*.cpp)
+
+add_library(options INTERFACE)
+target_include_directories(options INTERFACE csrc)
+target_compile_options(options INTERFACE -Wall -Wextra -ffp-contract=fast)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(options INTERFACE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "This compiler has no OpenMP, so the kernels will run on one thread.")
+endif()
+
+# NO_EXTRAS: link-time optimisation would mix code compiled for different instruction sets.
+pybind11_add_module(_C NO_EXTRAS csrc/module.cpp ${bindings})
+target_link_libraries(_C PRIVATE options)
+
+function(add_instruction_set name vector_bytes)
+  add_library(${name} OBJECT ${kernels})
+  target_link_libraries(${name} PRIVATE options)
+  target_compile_definitions(${name} PRIVATE PHYSIO_TARGET=${name} PHYSIO_VECTOR_BYTES=${vector_bytes})
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(_C PRIVATE ${name})
+endfunction()
+
+# Oldest first. Our vector code has a namespace for each set, but the standard library's inline
+# functions do not, and of those the linker keeps the first copy that it meets.
+add_instruction_set(baseline 16)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 32 -mavx2 -mfma)
+  add_instruction_set(avx512 64 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+endif()
+
+install(TARGETS _C DESTINATION physio_ext)

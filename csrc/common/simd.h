@@ -1,0 +1,100 @@
+// SIMD vectors of the instruction set being compiled, on the GCC and Clang vector extensions.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "common/isa.h"
+#include "common/math.h"
+
+// A lambda in an inner loop must be inlined, or the vectors that it touches go through memory.
+#define PHYSIO_LAMBDA __attribute__((always_inline))
+
+namespace physio_ext::PHYSIO_TARGET {
+
+constexpr Isa kIsa = Isa::PHYSIO_TARGET;
+
+template <class T>
+constexpr int kLanes = PHYSIO_VECTOR_BYTES / sizeof(T);
+
+template <class T, int kCount>
+struct VectorOf {
+  typedef T Aligned __attribute__((vector_size(kCount * sizeof(T))));
+  typedef T Unaligned __attribute__((vector_size(kCount * sizeof(T)), aligned(sizeof(T))));
+};
+
+template <class T>
+using Vec = typename VectorOf<T, kLanes<T>>::Aligned;
+
+// A vector of T from as many consecutive values, converted if they are of another type.
+template <class T, class Stored>
+PHYSIO_INLINE Vec<T> load_as(const Stored* from) {
+  using Memory = typename VectorOf<Stored, kLanes<T>>::Unaligned;
+  return __builtin_convertvector(*reinterpret_cast<const Memory*>(from), Vec<T>);
+}
+
+template <class T>
+PHYSIO_INLINE Vec<T> load(const T* from) {
+  return load_as<T>(from);
+}
+
+template <class Stored, class V>
+PHYSIO_INLINE void store(Stored* to, V vector) {
+  using Memory = typename VectorOf<Stored, kLanes<Scalar<V>>>::Unaligned;
+  *reinterpret_cast<Memory*>(to) = __builtin_convertvector(vector, Memory);
+}
+
+// Calls body(0), ..., body(kCount - 1) with compile-time constants, so that arrays indexed by them
+// live in registers.
+template <class Body, int... kIndex>
+PHYSIO_INLINE void unroll(Body body, std::integer_sequence<int, kIndex...>) {
+  (body(std::integral_constant<int, kIndex>{}), ...);
+}
+template <int kCount, class Body>
+PHYSIO_INLINE void unroll(Body body) {
+  unroll(body, std::make_integer_sequence<int, kCount>{});
+}
+
+// The vector 0, 1, 2, ...
+template <class T>
+PHYSIO_INLINE Vec<T> lane_numbers() {
+  Vec<T> numbers{};
+  unroll<kLanes<T>>([&](int lane) PHYSIO_LAMBDA { numbers[lane] = lane; });
+  return numbers;
+}
+
+// Exchanges each lane with the one kDistance away: one round of a sum or maximum over lanes.
+template <int kDistance, class V, int... kLane>
+PHYSIO_INLINE V swap_lanes(V x, std::integer_sequence<int, kLane...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
+#else
+  return __builtin_shuffle(x, Bits<V>{(kLane ^ kDistance)...});
+#endif
+}
+template <int kDistance, class V>
+PHYSIO_INLINE V swap_lanes(V x) {
+  return swap_lanes<kDistance>(x, std::make_integer_sequence<int, kLanes<Scalar<V>>>{});
+}
+
+// Calls body(size) with a size from 1 to kMost as a compile-time constant.
+template <int kMost, class Body>
+PHYSIO_INLINE void with_size(int size, Body body) {
+  unroll<kMost>([&](auto index) PHYSIO_LAMBDA {
+    if (size == index + 1) body(std::integral_constant<int, decltype(index)::value + 1>{});
+  });
+}
+
+// Cuts [0, count) into register blocks of about equal size, at most kMost, and calls
+// body(first, size) for each, the size as a compile-time constant.
+template <int kMost, class Body>
+PHYSIO_INLINE void for_register_blocks(int count, Body body) {
+  for (int first = 0; first < count;) {
+    const int left = count - first;
+    const int size = left <= kMost ? left : std::min(kMost, (left + 1) / 2);
+    with_size<kMost>(size, [&](auto constant) PHYSIO_LAMBDA { body(first, constant); });
+    first += size;
+  }
+}
+
+}  // namespace physio_ext::PHYSIO_TARGET

@@ -1,0 +1,103 @@
+// All that the recursion knows of an emission model.
+//
+// Work goes by tiles, which are sequences that share SIMD vectors, and within a tile by blocks of
+// steps. Blocks are exchanged as rows (layout.h), so nothing of size [B,T,K] need exist.
+#pragma once
+
+#include <bitset>
+#include <memory>
+
+#include "forward_backward/layout.h"
+#include "forward_backward/problem.h"
+
+namespace physio_ext::PHYSIO_TARGET {
+
+// The most steps in a block: enough to pay for a virtual call, few enough to stay in cache.
+constexpr int kBlock = 32;
+constexpr int kMostInTile = kLanes<float>;
+
+// Sequences of a batch, longest first. Several lie across the lanes; one alone has its modes there.
+struct Tile {
+  int size;
+  Index sequence[kMostInTile];
+  Index length[kMostInTile];  // 0 past `size`
+
+  // How many steps of a block belong to the sequence in this lane.
+  int steps_within(int lane, Index first, int count) const {
+    return std::clamp<Index>(length[lane] - first, 0, count);
+  }
+};
+
+using LaneSet = std::bitset<kMostInTile>;
+
+// One thread's view of the model, for one layout.
+template <class T>
+class Emissions {
+ public:
+  virtual ~Emissions() = default;
+
+  // Starts a tile. A sequence that `close` left out may come again in another.
+  virtual void open(const Tile& tile) = 0;
+  // Writes the log-densities of a block: 0 where a step has no evidence or is past a length.
+  // `rows` has room for kBlock steps.
+  virtual void fill(Index first, int count, T* rows) = 0;
+  // Takes a block's smoothed marginals or, in the backward pass, the gradient of its log-densities.
+  virtual void absorb(Index /*first*/, int /*count*/, const T* /*rows*/) {}
+  // Adds what was absorbed from these lanes to the sums of a shard (threads.h).
+  virtual void close(LaneSet /*keep*/, Index /*shard*/) {}
+};
+
+template <class T>
+class EmissionModel {
+ public:
+  virtual ~EmissionModel() = default;
+  virtual std::unique_ptr<Emissions<T>> for_layout(Lanes lanes) = 0;
+};
+
+template <class T>
+void solve(const ChainProblem<T>& problem, EmissionModel<T>& model);
+
+// Copies a block of an array [B,T,K] into rows, through convert(value, lane); 0 past a length.
+template <class L, class T, class Convert>
+void gather_rows(L layout, const Tile& tile, View<const T, 3> from, Index first, int count, T* rows,
+                 Convert convert) {
+  for (int lane = 0; lane < L::kSequences; ++lane) {
+    const int steps = tile.steps_within(lane, first, count);
+    for (int t = 0; t < count; ++t) {
+      T* row = rows + t * layout.plane_size() + lane;
+      if (t < steps) {
+        const T* values = &from(tile.sequence[lane], first + t, 0);
+        for (Index k = 0; k < layout.modes; ++k) {
+          row[k * L::kSequences] = convert(values[k * from.stride[2]], lane);
+        }
+      } else {
+        for (Index k = 0; k < layout.modes; ++k) row[k * L::kSequences] = 0;
+      }
+    }
+  }
+}
+
+// Copies a block of rows to a contiguous array [B,T,K], as far as each length.
+template <class L, class T>
+void scatter_rows(L layout, const Tile& tile, const T* rows, Index first, int count,
+                  View<T, 3> to) {
+  for (int lane = 0; lane < tile.size; ++lane) {
+    const int steps = tile.steps_within(lane, first, count);
+    T* values = &to(tile.sequence[lane], first, 0);
+    if constexpr (L::kKind == Lanes::sequences) {
+      for (Index i = 0; i < steps * layout.modes; ++i) values[i] = rows[i * L::kSequences + lane];
+    } else {
+      // Whole vectors, while the padding still lands on steps that are yet to be written.
+      const Index size = steps * layout.modes, plane = layout.plane_size();
+      Index t = 0;
+      for (; t * layout.modes + plane <= size; ++t) {
+        for (Index k = 0; k < plane; k += L::kWidth) {
+          store(values + t * layout.modes + k, load(rows + t * plane + k));
+        }
+      }
+      for (; t < steps; ++t) std::copy_n(rows + t * plane, layout.modes, values + t * layout.modes);
+    }
+  }
+}
+
+}  // namespace physio_ext::PHYSIO_TARGET

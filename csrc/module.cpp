@@ -1,0 +1,20 @@
+// physio_ext._C. Only physio_ext.ops may call it.
+#include "common/binding.h"
+
+namespace physio_ext {
+
+void bind_forward_backward(py::module_& module);
+void bind_svar(py::module_& module);
+
+PYBIND11_MODULE(_C, module) {
+  py::enum_<Isa>(module, "Isa")
+      .value("baseline", Isa::baseline)
+      .value("avx2", Isa::avx2)
+      .value("avx512", Isa::avx512);
+  module.def("is_supported", &is_supported);
+
+  bind_forward_backward(module);
+  bind_svar(module);
+}
+
+}  // namespace physio_ext

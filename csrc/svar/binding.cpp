@@ -1,0 +1,55 @@
+#include "forward_backward/binding.h"
+
+#include "svar/problem.h"
+
+namespace physio_ext {
+namespace {
+
+void require(bool condition, const char* name, int mode, const char* fault) {
+  if (!condition) throw std::invalid_argument(name + ("[" + std::to_string(mode) + "] ") + fault);
+}
+
+// The kernel refuses a covariance that it cannot factor, and an infinite y.
+template <class T>
+void check_parameters(const SvarProblem<T>& problem, int modes) {
+  constexpr double kAsymmetry = 1e-3;  // as a correlation; admits gradcheck's perturbations
+  for (int k = 0; k < modes; ++k) {
+    for (int i = 0; i < problem.channels(); ++i) {
+      require(!problem.intercepts || std::isfinite(problem.intercepts(k, i)), "intercepts", k,
+              "is not finite");
+      for (int j = 0; j < problem.channels(); ++j) {
+        for (int p = 0; p < problem.lags(); ++p) {
+          require(std::isfinite(problem.coefficients(k, p, i, j)), "coefficients", k,
+                  "is not finite");
+        }
+        const auto covariance = [&](int a, int b) { return double{problem.covariances(k, a, b)}; };
+        require(std::isfinite(covariance(i, j)), "covariances", k, "is not finite");
+        const double size =
+            std::sqrt(std::abs(covariance(i, i))) * std::sqrt(std::abs(covariance(j, j)));
+        require(!(std::abs(covariance(i, j) - covariance(j, i)) > kAsymmetry * size), "covariances",
+                k, "is not symmetric");
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void bind_svar(py::module_& module) {
+  module.def("svar", [](Isa isa, int threads, Task task, const py::kwargs& tensors) {
+    with_dtype_of(tensors, "y", [&](auto zero) {
+      SvarProblem<decltype(zero)> problem;
+      read(tensors, "y", problem.y);
+      read(tensors, "coefficients", problem.coefficients);
+      read(tensors, "covariances", problem.covariances);
+      read(tensors, "intercepts", problem.intercepts);
+      read(tensors, "moments", problem.moments);
+      read(tensors, "grad_y", problem.grad_y);
+      const auto chain = read_chain(task, threads, problem.y, tensors);
+      check_parameters(problem, chain.modes);
+      launch(isa, [&](auto set) { svar<set.value>(chain, problem); });
+    });
+  });
+}
+
+}  // namespace physio_ext

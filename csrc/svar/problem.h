@@ -1,0 +1,33 @@
+// Emissions of a switching vector autoregression with D channels and P lags: what is asked.
+//
+// In mode k, y[t] is Gaussian around intercepts[k] + sum over p of coefficients[k,p] y[t-1-p].
+// A step has evidence if it and its lags are all there.
+#pragma once
+
+#include "forward_backward/problem.h"
+
+namespace physio_ext {
+
+template <class T>
+struct SvarProblem {
+  View<const T, 3> y;             // [B,T,D], NaN where missing
+  View<const T, 4> coefficients;  // [K,P,D,D]
+  View<const T, 3> covariances;   // [K,D,D]
+  View<const T, 2> intercepts;    // [K,D], optional
+
+  // Outputs: contiguous, each optional.
+  // The sum over steps with evidence of marginals[t,k] × outer(u, u), where
+  // u = (y[t], y[t-1], ..., y[t-P], 1). It is EM's sufficient statistic and, in the backward pass,
+  // gives the gradients of all three parameters.
+  View<double, 3> moments;  // [K,F,F]
+  View<T, 3> grad_y;        // [B,T,D]
+
+  PHYSIO_INLINE int channels() const { return y.size[2]; }
+  PHYSIO_INLINE int lags() const { return coefficients.size[1]; }
+  PHYSIO_INLINE int features() const { return (lags() + 1) * channels() + 1; }  // F
+};
+
+template <Isa, class T>
+void svar(const ChainProblem<T>& chain, const SvarProblem<T>& problem);
+
+}  // namespace physio_ext

@@ -1,0 +1,94 @@
+"""The compiled module: which instruction set it uses, and how a kernel becomes a torch operator."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch  # before _C, so that both use torch's OpenMP runtime
+from torch import Tensor
+
+import physio_ext._C as _C
+
+Task = _C.Task
+_library = torch.library.Library("physio_ext", "DEF")
+
+
+def instruction_sets() -> list[str]:
+    """The instruction sets that this processor can run, slowest first."""
+    return [name for name, isa in _C.Isa.__members__.items() if _C.is_supported(isa)]
+
+
+def _supported(name: str, argument: str) -> Any:
+    if name not in instruction_sets():
+        raise ValueError(f"{argument} is {name!r}, but this processor runs {instruction_sets()}")
+    return _C.Isa.__members__[name]
+
+
+_isa = _supported(os.environ.get("PHYSIO_EXT_ISA") or instruction_sets()[-1], "PHYSIO_EXT_ISA")
+
+
+def instruction_set() -> str:
+    """The instruction set in use: the fastest, unless `PHYSIO_EXT_ISA` names another."""
+    return _isa.name
+
+
+@contextmanager
+def use_instruction_set(name: str) -> Iterator[None]:
+    """Run every thread's kernels on one of `instruction_sets()`."""
+    global _isa
+    before, _isa = _isa, _supported(name, "name")
+    try:
+        yield
+    finally:
+        _isa = before
+
+
+def launch(kernel: str, *options: Any, **tensors: Tensor | None) -> None:
+    """Run a kernel on tensors whose shapes, dtypes and devices have been checked."""
+    getattr(_C, kernel)(_isa, torch.get_num_threads(), *options, **tensors)
+
+
+def define(
+    schema: str,
+    allocate: Callable[..., Any],
+    compute: Callable[..., None],
+    *,
+    backward: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Register a torch operator.
+
+    `allocate(*arguments)` checks the arguments and returns empty outputs, so it is the fake kernel
+    too. `compute(outputs, *arguments)` fills them. `backward(needed, arguments, *gradients)`
+    returns a gradient or None for each argument; an unused output's gradient is None. Without
+    `backward`, differentiating the operator raises.
+    """
+    name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    operator = getattr(torch.ops.physio_ext, name).default
+
+    def run(*arguments: Any) -> Any:
+        outputs = allocate(*arguments)
+        compute(outputs, *arguments)
+        return outputs
+
+    def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs)
+
+    def differentiate(ctx: Any, *gradients: Tensor | None) -> Any:
+        assert backward is not None
+        return backward(ctx.needs_input_grad, ctx.saved_tensors, *gradients)
+
+    def refuse(ctx: Any, *gradients: Tensor | None) -> NoReturn:
+        raise NotImplementedError(
+            f"physio_ext's {name} kernel has no derivative; px.backend('reference') gives one"
+        )
+
+    _library.impl(name, run, "CPU")
+    torch.library.register_fake(operator, allocate, lib=_library)
+    if backward is None:
+        torch.library.register_autograd(operator, refuse, lib=_library)
+    else:
+        torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_library)
+    torch.library.register_autocast(operator, "cpu", torch.float32, lib=_library)
+    return operator
