@@ -1,0 +1,6 @@
+"""The papers' models."""
+
+from physio_ext.models.svar_cnn import SVARCNN
+from physio_ext.models.switching_var import SwitchingVAR
+
+__all__ = ["SVARCNN", "SwitchingVAR"]
