@@ -1,0 +1,163 @@
+"""The ``physio-ext`` command. Commands import what they need, so that ``--help`` is quick."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from physio_ext.studies.svar_cnn_options import Options
+
+if TYPE_CHECKING:
+    from physio_ext.cohorts import SeriesCohort
+
+app = typer.Typer(
+    help="From bedside recordings to honestly evaluated early-warning models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+study = typer.Typer(help="Run a paper's protocol on your data.", no_args_is_help=True)
+app.add_typer(study, name="study")
+
+Out = Annotated[Path, Option(help="The folder for the results.", metavar="DIR")]
+
+
+@app.command()
+def demo(out: Out = Path("physio-ext-demo")) -> None:
+    """Run a small SVAR-CNN study on simulated patients."""
+    from physio_ext.cohorts import simulate_map
+
+    with _one_line_errors():
+        cohort = simulate_map(n_patients=300, n_minutes=360, mortality=0.25)
+        _run_svar_cnn(cohort, out, n_folds=5, n_modes=4, order=2, window=300, n_init=3)
+
+
+@study.command("svar-cnn")
+def svar_cnn(
+    table: Annotated[Path, Argument(help="Vital signs of many records, wide or long.")],
+    outcomes: Annotated[Path, Option(help="A table with one row a record.", metavar="FILE")],
+    outcome_column: Annotated[str, Option(help="Its column of 0 and 1.")],
+    out: Out,
+    acuity_column: Annotated[str | None, Option(help="A score; negative is unknown.")] = None,
+    patient_column: Annotated[str | None, Option(help="Patient ids, if patients recur.")] = None,
+    id_column: Annotated[str | None, Option(help="Record names in the outcomes.")] = None,
+    record_column: Annotated[str | None, Option(help="Record names in TABLE.")] = None,
+    time_column: Annotated[str | None, Option(help="Times in TABLE.")] = None,
+    time_unit: Annotated[str | None, Option(help="Of elapsed times: ms, s, min, h or d.")] = None,
+    channels: Annotated[
+        str, Option(help="Comma-separated. In hr,map:nibp_map the cuff fills steps without map.")
+    ] = "map",
+    plausible: Annotated[
+        list[str] | None, Option(help="Mask values outside this range.", metavar="NAME=LOW:HIGH")
+    ] = None,
+    step: Annotated[str, Option(help="Time between samples.")] = "1min",
+    first: Annotated[str, Option(help="Use this much of each record.")] = "24h",
+    min_valid: Annotated[str, Option(help="Valid data needed in every channel.")] = "8h",
+    window: Annotated[str, Option(help="The CNNs see this last part of a series.")] = "8h",
+    folds: Annotated[int, Option(help="Cross-validation folds.")] = Options.n_folds,
+    modes: Annotated[int, Option(help="Modes of the switching VAR.")] = Options.n_modes,
+    order: Annotated[int, Option(help="Its autoregressive order.")] = Options.order,
+    em_starts: Annotated[int, Option(help="Random starts of EM.")] = Options.em_starts,
+    em_iterations: Annotated[int, Option(help="The most for a start.")] = Options.em_iterations,
+    em_tol: Annotated[float, Option(help="0 runs every iteration.")] = Options.em_tol,
+    width: Annotated[int, Option(help="Of the CNN's kernel, in steps.")] = Options.width,
+    inits: Annotated[int, Option(help="Initialisations of each CNN.")] = Options.n_init,
+    subsets: Annotated[int, Option(help="Validation subsets.")] = Options.n_subsets,
+    epochs: Annotated[int, Option(help="The most for a CNN.")] = Options.max_epochs,
+    patience: Annotated[
+        int | None, Option(help="Epochs without improvement; 0 runs every epoch.")
+    ] = Options.patience,
+    learning_rate: Annotated[float, Option(help="Of Adam.")] = Options.learning_rate,
+    seed: Annotated[int, Option(help="The same seed gives the same result.")] = Options.seed,
+) -> None:
+    """Predict an outcome from switching dynamics: the SVAR-CNN paper's tables and figure."""
+    from physio_ext.cohorts import series_from_records
+    from physio_ext.evaluation.outputs import check_folder
+    from physio_ext.io import read_outcomes, read_table
+    from physio_ext.studies.svar_cnn import OUTPUTS
+
+    with _one_line_errors():
+        step_seconds = _seconds(step, "--step")
+        options = Options(
+            n_folds=folds,
+            n_modes=modes,
+            order=order,
+            em_starts=em_starts,
+            em_iterations=em_iterations,
+            em_tol=em_tol,
+            window=round(_seconds(window, "--window") / step_seconds),
+            width=width,
+            n_init=inits,
+            n_subsets=subsets,
+            max_epochs=epochs,
+            patience=patience or None,
+            learning_rate=learning_rate,
+            seed=seed,
+        )
+        check_folder(out, OUTPUTS)
+        columns = list(filter(None, (outcome_column, acuity_column)))
+        labels = read_outcomes(outcomes, columns, record=id_column, patient=patient_column)
+        records = read_table(table, record=record_column, time=time_column, time_unit=time_unit)
+        cohort = series_from_records(
+            records,
+            labels,
+            outcome_column,
+            acuity=acuity_column,
+            patient="patient" if patient_column else None,
+            channels=channels.split(","),
+            step=step_seconds,
+            first=_seconds(first, "--first"),
+            min_valid=_seconds(min_valid, "--min-valid"),
+            plausible=dict(map(_limits, plausible or [])),
+        )
+        _run_svar_cnn(cohort, out, **vars(options))
+
+
+def _run_svar_cnn(cohort: "SeriesCohort", out: Path, **options: Any) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from sklearn.exceptions import ConvergenceWarning
+
+    from physio_ext.studies.svar_cnn import run_cohort
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The notes tell.
+        result = run_cohort(cohort, out=out, **options)
+    rows = result.readable_table1()
+    table = Table(*rows.columns, title=result.title)
+    for row in rows.itertuples(index=False):
+        table.add_row(*row)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    typer.echo("\n".join([*result.notes(), f"Report: {out / 'report.html'}"]))
+
+
+def _seconds(text: str, option: str) -> float:
+    import pandas as pd
+
+    # pandas reads a bare number as nanoseconds.
+    seconds = pd.to_timedelta(text, errors="coerce").total_seconds()
+    if not text[-1:].isalpha() or not seconds > 0:
+        raise ValueError(f"{option} must be a duration such as 30s, 5min or 8h, got {text!r}")
+    return seconds
+
+
+def _limits(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, limits = text.rpartition("=")
+    try:
+        low, high = map(float, limits.split(":"))
+    except ValueError:
+        raise ValueError(f"--plausible must look like map=20:200, got {text!r}") from None
+    return name, (low, high)
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
+        typer.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
+        raise typer.Exit(1) from None
