@@ -3,6 +3,7 @@
 
 namespace physio_ext {
 
+void bind_conv_relu_mean(py::module_& module);
 void bind_forward_backward(py::module_& module);
 void bind_svar(py::module_& module);
 
@@ -13,6 +14,7 @@ PYBIND11_MODULE(_C, module) {
       .value("avx512", Isa::avx512);
   module.def("is_supported", &is_supported);
 
+  bind_conv_relu_mean(module);
   bind_forward_backward(module);
   bind_svar(module);
 }

@@ -9,6 +9,8 @@
 
 // A lambda in an inner loop must be inlined, or the vectors that it touches go through memory.
 #define PHYSIO_LAMBDA __attribute__((always_inline))
+// Unrolls the next loop, of at most 16 turns, so that arrays indexed by it live in registers.
+#define PHYSIO_UNROLL _Pragma("GCC unroll 16")
 
 namespace physio_ext::PHYSIO_TARGET {
 
@@ -44,22 +46,12 @@ PHYSIO_INLINE void store(Stored* to, V vector) {
   *reinterpret_cast<Memory*>(to) = __builtin_convertvector(vector, Memory);
 }
 
-// Calls body(0), ..., body(kCount - 1) with compile-time constants, so that arrays indexed by them
-// live in registers.
-template <class Body, int... kIndex>
-PHYSIO_INLINE void unroll(Body body, std::integer_sequence<int, kIndex...>) {
-  (body(std::integral_constant<int, kIndex>{}), ...);
-}
-template <int kCount, class Body>
-PHYSIO_INLINE void unroll(Body body) {
-  unroll(body, std::make_integer_sequence<int, kCount>{});
-}
-
 // The vector 0, 1, 2, ...
 template <class T>
 PHYSIO_INLINE Vec<T> lane_numbers() {
   Vec<T> numbers{};
-  unroll<kLanes<T>>([&](int lane) PHYSIO_LAMBDA { numbers[lane] = lane; });
+  PHYSIO_UNROLL
+  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
   return numbers;
 }
 
@@ -77,12 +69,12 @@ PHYSIO_INLINE V swap_lanes(V x) {
   return swap_lanes<kDistance>(x, std::make_integer_sequence<int, kLanes<Scalar<V>>>{});
 }
 
-// Calls body(size) with a size from 1 to kMost as a compile-time constant.
-template <int kMost, class Body>
-PHYSIO_INLINE void with_size(int size, Body body) {
-  unroll<kMost>([&](auto index) PHYSIO_LAMBDA {
-    if (size == index + 1) body(std::integral_constant<int, decltype(index)::value + 1>{});
-  });
+// Calls body(first, size) with a size from 1 to sizeof...(kLess) as a compile-time constant.
+template <class Body, int... kLess>
+PHYSIO_INLINE void with_size(int first, int size, Body& body,
+                             std::integer_sequence<int, kLess...>) {
+  (void)((size == kLess + 1 && (body(first, std::integral_constant<int, kLess + 1>{}), true)) ||
+         ...);
 }
 
 // Cuts [0, count) into register blocks of about equal size, at most kMost, and calls
@@ -92,7 +84,7 @@ PHYSIO_INLINE void for_register_blocks(int count, Body body) {
   for (int first = 0; first < count;) {
     const int left = count - first;
     const int size = left <= kMost ? left : std::min(kMost, (left + 1) / 2);
-    with_size<kMost>(size, [&](auto constant) PHYSIO_LAMBDA { body(first, constant); });
+    with_size(first, size, body, std::make_integer_sequence<int, kMost>{});
     first += size;
   }
 }

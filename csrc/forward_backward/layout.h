@@ -41,7 +41,8 @@ struct Layout {
     return N::assemble([&](int part) PHYSIO_LAMBDA { return load(from + part * plane); });
   }
   PHYSIO_INLINE static void store_number(T* to, Index plane, N number) {
-    unroll<N::kParts>([&](int part) PHYSIO_LAMBDA { store(to + part * plane, number.part(part)); });
+    PHYSIO_UNROLL
+    for (int part = 0; part < N::kParts; ++part) store(to + part * plane, number.part(part));
   }
   PHYSIO_INLINE static N splat_number(Single single) {
     return N::assemble([&](int part) PHYSIO_LAMBDA { return splat<V>(single.part(part)); });
@@ -75,8 +76,9 @@ struct Layout {
     return Single::assemble([&](int part) { return row[part * parameter_plane_size() + mode]; });
   }
   void set_parameter(T* row, Index mode, Single single) const {
-    unroll<N::kParts>(
-        [&](int part) { row[part * parameter_plane_size() + mode] = single.part(part); });
+    PHYSIO_UNROLL
+    for (int part = 0; part < N::kParts; ++part)
+      row[part * parameter_plane_size() + mode] = single.part(part);
   }
 
   // Vector v with `filler` in the lanes past the last mode.
@@ -101,7 +103,7 @@ struct Layout {
   // A row times a matrix of `count` parameter rows: calls finish(v, sum_i row[i] × matrix[i][v]).
   template <class Finish>
   PHYSIO_INLINE void multiply(const T* row, const T* matrix, int count, Finish finish) const {
-    constexpr int kMost = N::kParts == 1 ? 10 : N::kFloor > 0 ? 5 : 1;
+    constexpr int kMost = N::kParts == 1 ? 10 : N::kFloor > 0 ? 4 : 1;
     for_register_blocks<kMost>(vectors, [&](int first, auto size) PHYSIO_LAMBDA {
       constexpr int kSize = decltype(size)::value;
       // A small block is summed in two interleaved chains, to hide the latency of addition.
@@ -110,20 +112,22 @@ struct Layout {
       const auto add_term = [&](int i, int chain) PHYSIO_LAMBDA {
         const N factor = mode(row, i);
         const T* parameters = matrix + i * parameter_row_size();
-        unroll<kSize>([&](int v) PHYSIO_LAMBDA {
+        PHYSIO_UNROLL
+        for (int v = 0; v < kSize; ++v)
           sums[chain][v] =
               multiply_add(factor, parameter(parameters, Index{first} + v), sums[chain][v]);
-        });
       };
-      unroll<kChains * kSize>([&](int i) PHYSIO_LAMBDA { sums[i / kSize][i % kSize] = N::zero(); });
+      PHYSIO_UNROLL
+      for (int i = 0; i < kChains * kSize; ++i) sums[i / kSize][i % kSize] = N::zero();
       int i = 0;
       for (; i + kChains <= count; i += kChains) {
-        unroll<kChains>([&](int chain) PHYSIO_LAMBDA { add_term(i + chain, chain); });
+        PHYSIO_UNROLL
+        for (int chain = 0; chain < kChains; ++chain) add_term(i + chain, chain);
       }
       if (kChains > 1 && i < count) add_term(i, 0);
-      unroll<kSize>([&](int v) PHYSIO_LAMBDA {
+      PHYSIO_UNROLL
+      for (int v = 0; v < kSize; ++v)
         finish(first + v, kChains == 1 ? sums[0][v] : sums[0][v] + sums[kChains - 1][v]);
-      });
     });
   }
 };

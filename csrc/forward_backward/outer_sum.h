@@ -37,22 +37,26 @@ class OuterSum {
       for_register_blocks<kSimple ? 4 : 2>(rows_, [&](int i0, auto height) PHYSIO_LAMBDA {
         constexpr int kWidth = decltype(width)::value, kHeight = decltype(height)::value;
         N sums[kHeight * kWidth];
-        unroll<kHeight * kWidth>([&](int cell) PHYSIO_LAMBDA { sums[cell] = N::zero(); });
+        PHYSIO_UNROLL
+        for (int cell = 0; cell < kHeight * kWidth; ++cell) sums[cell] = N::zero();
         for (Index t = 0; t < steps; ++t) {
           N columns[kWidth];
-          unroll<kWidth>([&](int v) PHYSIO_LAMBDA { columns[v] = right(t, Index{v0} + v); });
-          unroll<kHeight>([&](int i) PHYSIO_LAMBDA {
+          PHYSIO_UNROLL
+          for (int v = 0; v < kWidth; ++v) columns[v] = right(t, Index{v0} + v);
+          PHYSIO_UNROLL
+          for (int i = 0; i < kHeight; ++i) {
             const N factor = left(t, Index{i0} + i);
-            unroll<kWidth>([&](int v) PHYSIO_LAMBDA {
+            PHYSIO_UNROLL
+            for (int v = 0; v < kWidth; ++v)
               sums[i * kWidth + v] = multiply_add(factor, columns[v], sums[i * kWidth + v]);
-            });
-          });
+          }
         }
-        unroll<kHeight * kWidth>([&](int cell) PHYSIO_LAMBDA {
+        PHYSIO_UNROLL
+        for (int cell = 0; cell < kHeight * kWidth; ++cell) {
           T* row = &partial_[(i0 + cell / kWidth) * layout.row_size()];
           const int v = v0 + cell % kWidth;
           layout.set(row, v, pending_ ? layout.get(row, v) + sums[cell] : sums[cell]);
-        });
+        }
       });
     });
     return ++pending_ == kBlocksPerFold;

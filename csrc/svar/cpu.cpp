@@ -137,11 +137,12 @@ class SvarEmissions : public Emissions<T> {
           V sums[kSteps] = {};
           for (Index f = 0; f < used; ++f) {
             const V weight = layout.parameter(row + f * weight_stride, v).x;
-            unroll<kSteps>([&](int t) PHYSIO_LAMBDA {
+            PHYSIO_UNROLL
+            for (int t = 0; t < kSteps; ++t)
               sums[t] += weight * L::per_sequence(x + f * Block::kStride + t * L::kSequences);
-            });
           }
-          unroll<kSteps>([&](int t) PHYSIO_LAMBDA { visit(t0 + t, d, v, sums[t]); });
+          PHYSIO_UNROLL
+          for (int t = 0; t < kSteps; ++t) visit(t0 + t, d, v, sums[t]);
         }
       }
     }

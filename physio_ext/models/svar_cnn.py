@@ -5,6 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from physio_ext import ops
+
 
 class SVARCNN(nn.Module):
     """One convolution over a switching VAR's mode marginals, then a logistic output.
@@ -53,7 +55,7 @@ class SVARCNN(nn.Module):
                 f"got {list(marginals.shape)}"
             )
         weight, bias = self.conv_weight.flatten(0, 1), self.conv_bias.flatten()
-        hidden = torch.relu(torch.conv1d(marginals, weight, bias)).mean(-1)  # H = g(W * Z), pooled
+        hidden = ops.conv_relu_mean(marginals, weight, bias)  # H = g(W * Z), pooled
         logits = (hidden.unflatten(1, (n_init, n_filters)) * self.output_weight).sum(-1)
         return (logits + self.output_bias).squeeze(1)
 

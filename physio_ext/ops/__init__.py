@@ -3,6 +3,7 @@
 from physio_ext.ops.backends import backend
 from physio_ext.ops.chain import forward_backward, forward_filter, viterbi
 from physio_ext.ops.chain_support import MAX_MODES
+from physio_ext.ops.conv import conv_relu_mean
 from physio_ext.ops.native import instruction_set, instruction_sets, use_instruction_set
 from physio_ext.ops.svar import (
     MAX_REGRESSORS,
@@ -21,6 +22,7 @@ __all__ = [
     "Posterior",
     "SvarStatistics",
     "backend",
+    "conv_relu_mean",
     "forward_backward",
     "forward_filter",
     "instruction_set",

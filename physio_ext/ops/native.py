@@ -55,13 +55,15 @@ def define(
     compute: Callable[..., None],
     *,
     backward: Callable[..., Any] | None = None,
+    saved_outputs: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
     """Register a torch operator.
 
     `allocate(*arguments)` checks the arguments and returns empty outputs, so it is the fake kernel
-    too. `compute(outputs, *arguments)` fills them. `backward(needed, arguments, *gradients)`
-    returns a gradient or None for each argument; an unused output's gradient is None. Without
-    `backward`, differentiating the operator raises.
+    too. `compute(outputs, *arguments)` fills them. `backward(needed, saved, *gradients)`
+    returns a gradient or None for each argument. `saved` is the arguments, then the outputs that
+    `saved_outputs` numbers; an unused output's gradient is None. Without `backward`,
+    differentiating the operator raises.
     """
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.physio_ext, name).default
@@ -73,7 +75,7 @@ def define(
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs)
+        ctx.save_for_backward(*inputs, *(output[index] for index in saved_outputs))
 
     def differentiate(ctx: Any, *gradients: Tensor | None) -> Any:
         assert backward is not None

@@ -177,7 +177,8 @@ def _differentiate(
 
 _kernel = chain.EmissionKernel(
     "svar",
-    f"Tensor y, Tensor coefficients, Tensor covariances, {chain.CHAIN_ARGUMENTS}, Tensor? intercepts",
+    "Tensor y, Tensor coefficients, Tensor covariances, "
+    f"{chain.CHAIN_ARGUMENTS}, Tensor? intercepts",
     _check,
     _allocate,
 )

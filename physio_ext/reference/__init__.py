@@ -11,6 +11,7 @@ from physio_ext.reference.chain import (
     forward_filter,
     viterbi,
 )
+from physio_ext.reference.conv import conv_relu_mean
 from physio_ext.reference.svar import (
     SvarStatistics,
     svar_filter,
@@ -25,6 +26,7 @@ __all__ = [
     "Filtered",
     "Posterior",
     "SvarStatistics",
+    "conv_relu_mean",
     "forward_backward",
     "forward_filter",
     "svar_filter",

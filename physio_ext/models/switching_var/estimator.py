@@ -122,7 +122,7 @@ class SwitchingVAR(BaseEstimator):
         self.n_reseeded_ = best.reseeded
         if not best.converged and self.tol > 0:
             warnings.warn(
-                f"EM did not converge in max_iter={self.max_iter} iterations; raise max_iter or tol",
+                f"EM did not converge in {self.max_iter} iterations; raise max_iter or tol",
                 ConvergenceWarning,
                 stacklevel=2,
             )
