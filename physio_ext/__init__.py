@@ -4,7 +4,16 @@ Submodules load on first use, so ``import physio_ext as px`` costs nothing.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
+
+if find_spec(f"{__name__}._C") is None:
+    raise ImportError(
+        f"{__path__[0]} is physio_ext's source, and its kernels are not built. Python finds it "
+        "before any installed copy when started in the checkout's root. Either run "
+        "`pip install .` and start Python in another folder (or as `python -P`), or run "
+        "`pip install -e .` to use the source in place."
+    )
 
 _SUBMODULES = ("cohorts", "evaluation", "io", "models", "ops", "reference", "studies", "training")
 _HOMES = {

@@ -22,12 +22,16 @@ template <class T, int kRank>
 void read(const py::kwargs& tensors, const char* name, View<T, kRank>& view) {
   const py::handle tensor = PyDict_GetItemString(tensors.ptr(), name);
   if (!tensor || tensor.is_none()) return;
-  const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+  // Interned once: looking an attribute up by a new string misses Python's caches.
+  static const py::handle shape = PyUnicode_InternFromString("shape"),
+                          stride = PyUnicode_InternFromString("stride"),
+                          data_ptr = PyUnicode_InternFromString("data_ptr");
+  const py::tuple sizes = tensor.attr(shape), strides = tensor.attr(stride)();
   for (int axis = 0; axis < kRank; ++axis) {
     view.size[axis] = sizes[axis].cast<Index>();
     view.stride[axis] = strides[axis].cast<Index>();
   }
-  view.data = reinterpret_cast<T*>(tensor.attr("data_ptr")().cast<std::uintptr_t>());
+  view.data = reinterpret_cast<T*>(tensor.attr(data_ptr)().cast<std::uintptr_t>());
 }
 
 // Asks for huge pages under a large, new, contiguous output. Faulting it in 4 KiB at a time can

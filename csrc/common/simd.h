@@ -55,14 +55,27 @@ PHYSIO_INLINE Vec<T> lane_numbers() {
   return numbers;
 }
 
+// The given lanes of a and b, counted on from a into b.
+template <int... kLane, class V>
+PHYSIO_INLINE V shuffle(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, kLane...);
+#else
+  return __builtin_shuffle(a, b, Bits<V>{kLane...});
+#endif
+}
+
+template <class Mask>
+PHYSIO_INLINE bool any_lane(Mask mask) {
+  bool any = false;
+  for (std::size_t lane = 0; lane < sizeof(mask) / sizeof(mask[0]); ++lane) any |= mask[lane] != 0;
+  return any;
+}
+
 // Exchanges each lane with the one kDistance away: one round of a sum or maximum over lanes.
 template <int kDistance, class V, int... kLane>
 PHYSIO_INLINE V swap_lanes(V x, std::integer_sequence<int, kLane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
-#else
-  return __builtin_shuffle(x, Bits<V>{(kLane ^ kDistance)...});
-#endif
+  return shuffle<(kLane ^ kDistance)...>(x, x);
 }
 template <int kDistance, class V>
 PHYSIO_INLINE V swap_lanes(V x) {

@@ -20,14 +20,12 @@ class GivenEmissions : public Emissions<T> {
 
   // Values are checked here, while they are in cache, and not in a pass of their own.
   void fill(Index first, int count, T* rows) override {
-    gather_rows(layout_, tile_, log_emission_, first, count, rows, [](T x, int) { return x; });
+    gather_rows(layout_, tile_, log_emission_, first, count, rows);
     auto ordinary = Vec<T>{} == 0;
     for (Index i = 0; i < count * layout_.plane_size(); i += L::kWidth) {
       ordinary &= load(rows + i) < kInfinity<T>;
     }
-    for (int lane = 0; lane < L::kWidth; ++lane) {
-      if (!ordinary[lane]) return clear_gaps(first, count, rows);
-    }
+    if (any_lane(~ordinary)) clear_gaps(first, count, rows);
   }
 
  private:

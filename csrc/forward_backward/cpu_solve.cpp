@@ -59,8 +59,9 @@ class Worker {
       : problem_(problem), model_(model), totals_(totals) {}
 
   void run(const Tile& tile, Index shard) {
-    const LaneSet done =
-        tile.size > 1 ? attempt(shared_, tile, shard) : attempt(single_, tile, shard);
+    const LaneSet done = tile.size > 1                 ? attempt(shared_, tile, shard)
+                         : problem_.modes <= kLanes<T> ? attempt(small_, tile, shard)
+                                                       : attempt(single_, tile, shard);
     for (int lane = 0; lane < tile.size; ++lane) {
       clear_tail(tile.sequence[lane], tile.length[lane]);
       if constexpr (Fast<T>::kFloor > 0) {
@@ -75,8 +76,8 @@ class Worker {
   }
 
  private:
-  template <class Working, Lanes kLayout, template <class> class Number>
-  using Lazy = std::optional<Pass<T, Layout<Working, kLayout, Number>>>;
+  template <class Working, Lanes kLayout, template <class> class Number, bool kOneVector = false>
+  using Lazy = std::optional<Pass<T, Layout<Working, kLayout, Number, kOneVector>>>;
 
   // Runs a tile, and keeps the results of the lanes that it returns.
   template <class L>
@@ -130,6 +131,7 @@ class Worker {
   std::unique_ptr<Emissions<T>> emissions_[2];
   Lazy<T, Lanes::sequences, Fast> shared_;
   Lazy<T, Lanes::modes, Fast> single_;
+  Lazy<T, Lanes::modes, Fast, true> small_;
   Lazy<double, Lanes::modes, Fast> in_double_;
   Lazy<double, Lanes::modes, Exact> exact_;
 };

@@ -7,6 +7,7 @@
 #include <bitset>
 #include <memory>
 
+#include "common/interleave.h"
 #include "forward_backward/layout.h"
 #include "forward_backward/problem.h"
 
@@ -57,23 +58,23 @@ class EmissionModel {
 template <class T>
 void solve(const ChainProblem<T>& problem, EmissionModel<T>& model);
 
-// Copies a block of an array [B,T,K] into rows, through convert(value, lane); 0 past a length.
-template <class L, class T, class Convert>
-void gather_rows(L layout, const Tile& tile, View<const T, 3> from, Index first, int count, T* rows,
-                 Convert convert) {
-  for (int lane = 0; lane < L::kSequences; ++lane) {
-    const int steps = tile.steps_within(lane, first, count);
-    for (int t = 0; t < count; ++t) {
-      T* row = rows + t * layout.plane_size() + lane;
-      if (t < steps) {
-        const T* values = &from(tile.sequence[lane], first + t, 0);
-        for (Index k = 0; k < layout.modes; ++k) {
-          row[k * L::kSequences] = convert(values[k * from.stride[2]], lane);
-        }
-      } else {
-        for (Index k = 0; k < layout.modes; ++k) row[k * L::kSequences] = 0;
-      }
+// Copies a block of an array [B,T,K] into rows; 0 past a length.
+template <class L, class T>
+void gather_rows(L layout, const Tile& tile, View<const T, 3> from, Index first, int count,
+                 T* rows) {
+  // Steps that follow one another evenly, here and in `rows`, are copied as one run.
+  const bool even = from.stride[1] == layout.modes * from.stride[2] &&
+                    layout.plane_size() == layout.modes * L::kSequences;
+  const int run = even ? count : 1;
+  for (int t = 0; t < count; t += run) {
+    const T* starts[L::kSequences];
+    Index sizes[L::kSequences];
+    for (int lane = 0; lane < L::kSequences; ++lane) {
+      starts[lane] = &from(tile.sequence[lane], first + t, 0);
+      sizes[lane] = tile.steps_within(lane, first + t, run) * layout.modes;
     }
+    interleave<L::kSequences>(starts, sizes, from.stride[2], run * layout.modes, T{},
+                              rows + t * layout.plane_size());
   }
 }
 
@@ -81,22 +82,24 @@ void gather_rows(L layout, const Tile& tile, View<const T, 3> from, Index first,
 template <class L, class T>
 void scatter_rows(L layout, const Tile& tile, const T* rows, Index first, int count,
                   View<T, 3> to) {
-  for (int lane = 0; lane < tile.size; ++lane) {
-    const int steps = tile.steps_within(lane, first, count);
-    T* values = &to(tile.sequence[lane], first, 0);
-    if constexpr (L::kKind == Lanes::sequences) {
-      for (Index i = 0; i < steps * layout.modes; ++i) values[i] = rows[i * L::kSequences + lane];
-    } else {
-      // Whole vectors, while the padding still lands on steps that are yet to be written.
-      const Index size = steps * layout.modes, plane = layout.plane_size();
-      Index t = 0;
-      for (; t * layout.modes + plane <= size; ++t) {
-        for (Index k = 0; k < plane; k += L::kWidth) {
-          store(values + t * layout.modes + k, load(rows + t * plane + k));
-        }
-      }
-      for (; t < steps; ++t) std::copy_n(rows + t * plane, layout.modes, values + t * layout.modes);
-    }
+  T* starts[L::kSequences];
+  Index sizes[L::kSequences];
+  for (int lane = 0; lane < L::kSequences; ++lane) {
+    starts[lane] = &to(tile.sequence[lane], first, 0);
+    sizes[lane] = tile.steps_within(lane, first, count) * layout.modes;
+  }
+  if constexpr (L::kKind == Lanes::sequences) return deinterleave(rows, sizes, starts);
+
+  // Whole vectors, while their padding still lands on steps that are yet to be written.
+  const Index plane = layout.plane_size();
+  Index done = 0;
+  for (; done + plane <= sizes[0]; done += layout.modes, rows += plane) {
+    Index k = 0;
+    do store(starts[0] + done + k, load(rows + k));
+    while ((k += L::kWidth) < plane);
+  }
+  for (; done < sizes[0]; done += layout.modes, rows += plane) {
+    for (int k = 0; k < layout.modes; ++k) starts[0][done + k] = rows[k];
   }
 }
 

@@ -33,7 +33,7 @@ class Filter : public Forward<Stored, L> {
       for (int t = 0; t < count; ++t) {
         T* a = record(first + t);
         const N r = scale(layout_, a);
-        for (int v = 0; v < layout_.vectors; ++v) {
+        for (int v = 0; v < layout_.vectors(); ++v) {
           store(&block_[t * rows_.plane_size() + v * L::kWidth], (layout_.get(a, v) * r).linear());
         }
       }
@@ -62,9 +62,9 @@ class Filter : public Forward<Stored, L> {
     for (int t = 0; t < count; ++t) {
       T* a = record(first + t);
       V least = splat<V>(1);
-      layout_.multiply(a, this->transition_.data(), layout_.modes, [&](int v, N prediction) {
-        least = min(layout_.padded(prediction.x, v, 1), least);
-      });
+      layout_.multiply(
+          a, this->transition_.data(), layout_.modes, N::zero(),
+          [&](int v, N prediction) { least = min(layout_.padded(prediction.x, v, 1), least); });
       least = -L::largest(-least) * scale(layout_, a).x;
       const auto harmless = needed(first + t) < least || T(t) >= left;
       for (int lane = 0; lane < L::kSequences; ++lane) {

@@ -137,8 +137,8 @@ class Forward {
   Buffer<T> transition_, initial_;
   Buffer<Stored> block_;  // log-densities going forwards; then free for a block of results
   Tile tile_;
-  // Dual numbers follow the direction grad_marginals × rate_scale_[lane].
-  double rate_scale_[L::kSequences] = {};
+  // Dual numbers follow the direction grad_marginals × rate_scale_.
+  V rate_scale_{};
 
  private:
   T* checkpoint(Index first) const { return &checkpoints_[first / chunk_size_ * record_size()]; }
@@ -147,47 +147,50 @@ class Forward {
   __attribute__((noinline)) void advance(Index first, int count) {
     emissions_.fill(first, count, block_.data());
     if (kIsDual<N> && problem_.grad_marginals) {
-      gather_rows(rows_, tile_, problem_.grad_marginals, first, count, rates_.data(),
-                  [&](Stored rate, int lane) { return rate * rate_scale_[lane]; });
+      gather_rows(rows_, tile_, problem_.grad_marginals, first, count, rates_.data());
     }
     const L layout = layout_;
+    const Index stride = record_size(), block_stride = rows_.plane_size();
     const N floor = L::splat_number(Single::from(N::kFloor));
-    T* before = record(first - 1);
-    N r = scale(layout, before);
-    for (int t = 0; t < count; ++t) {
-      T* a = before + record_size();
+    T* a = record(first);
+    N r = scale(layout, a - stride);
+    for (int t = 0; t < count; ++t, a += stride) {
       T* e = emission_of(layout, a);
-      const Index offset = t * rows_.plane_size();
-      const auto log_density = [&](int v) PHYSIO_LAMBDA {
-        return layout.padded(load_as<T>(&block_[offset + v * L::kWidth]), v, -kInfinity<T>);
-      };
-
-      // A finite peak, so that a step that no mode can explain gives e = 0 and not NaN.
-      V peak = splat<V>(std::numeric_limits<T>::lowest());
-      for (int v = 0; v < layout.vectors; ++v) peak = max(log_density(v), peak);
-      peak = L::largest(peak);
-      for (int v = 0; v < layout.vectors; ++v) {
-        N density = N::from_log(log_density(v) - peak);
-        if constexpr (kIsDual<N>)
-          density = density.tilted(load_as<T>(&rates_[offset + v * L::kWidth]));
-        layout.set(e, v, density);
-      }
-
+      peaks_[t] = write_emission(layout, t * block_stride, e);
       const bool starting = first + t == 0;
       N sum = N::zero();
-      layout.multiply(before, (starting ? initial_ : transition_).data(),
-                      starting ? 1 : layout.modes, [&](int v, N prediction) PHYSIO_LAMBDA {
+      layout.multiply(a - stride, (starting ? initial_ : transition_).data(),
+                      starting ? 1 : layout.modes, N::zero(),
+                      [&](Index v, N prediction) PHYSIO_LAMBDA {
                         const N joint = multiply_add(prediction, layout.get(e, v), floor) * r;
                         layout.set(a, v, joint);
                         sum = sum + joint;
+                        // The next block's records, while this loop leaves the memory bus idle.
+                        __builtin_prefetch(a + kBlock * stride + v * 2 * L::kWidth, 1, 2);
                       });
-      sum = L::total(sum);
+      sums_[t] = sum = L::total(sum);
       r = sum.reciprocal();
       L::store_number(scale_of(layout, a), L::kWidth, r);
-      peaks_[t] = peak;
-      sums_[t] = sum;
-      before = a;
     }
+  }
+
+  // Writes the row e for one step of the block, and returns its peak.
+  PHYSIO_INLINE V write_emission(L layout, Index offset, T* e) const {
+    const auto log_density = [&](int v) PHYSIO_LAMBDA {
+      return layout.padded(load_as<T>(&block_[offset + v * L::kWidth]), v, -kInfinity<T>);
+    };
+    // A finite peak, so that a step that no mode can explain gives e = 0 and not NaN.
+    V peak = splat<V>(std::numeric_limits<T>::lowest());
+    for (int v = 0; v < layout.vectors(); ++v) peak = max(log_density(v), peak);
+    peak = L::largest(peak);
+    for (int v = 0; v < layout.vectors(); ++v) {
+      N density = N::from_log(log_density(v) - peak);
+      if constexpr (kIsDual<N>) {
+        density = density.tilted(load_as<T>(&rates_[offset + v * L::kWidth]) * rate_scale_);
+      }
+      layout.set(e, v, density);
+    }
+    return peak;
   }
 
   // The block's sums are multiplied, so that one logarithm serves for all of them.

@@ -1,7 +1,7 @@
 // The two ways to lay a step of the recursion over SIMD lanes, behind one interface.
 //
 // A row holds a number for each mode and each sequence of a tile, at [mode × kSequences +
-// sequence], and is worked on as `vectors` vectors.
+// sequence], and is worked on as vectors.
 //
 //   Lanes::sequences  a vector is one mode of a full tile. No lane is wasted and sums over modes
 //                     are plain additions, but it takes a batch.
@@ -18,7 +18,9 @@ namespace physio_ext::PHYSIO_TARGET {
 
 enum class Lanes { sequences, modes };
 
-template <class T_, Lanes kKind_, template <class> class Number = Scaled>
+// kOneVector promises that a row is a single vector. Loops over a row then vanish, and with so few
+// modes they would cost more than the arithmetic.
+template <class T_, Lanes kKind_, template <class> class Number = Scaled, bool kOneVector = false>
 struct Layout {
   using T = T_;
   using V = Vec<T>;
@@ -26,13 +28,15 @@ struct Layout {
   using Single = Number<T>;
   static constexpr Lanes kKind = kKind_;
   static constexpr int kWidth = kLanes<T>;
+  static constexpr int kMostVectors = kOneVector ? 1 : 256;
   static constexpr int kSequences = kKind == Lanes::sequences ? kWidth : 1;
 
-  int modes, vectors;
+  int modes;
 
-  explicit Layout(int modes) : modes(modes), vectors(divide_up(modes * kSequences, kWidth)) {}
+  explicit Layout(int modes) : modes(modes) {}
 
-  Index plane_size() const { return vectors * kWidth; }
+  int vectors() const { return kOneVector ? 1 : divide_up<unsigned>(modes * kSequences, kWidth); }
+  Index plane_size() const { return Index{vectors()} * kWidth; }
   Index row_size() const { return plane_size() * N::kParts; }
   Index parameter_plane_size() const { return kKind == Lanes::modes ? plane_size() : modes; }
   Index parameter_row_size() const { return parameter_plane_size() * N::kParts; }
@@ -100,34 +104,41 @@ struct Layout {
   }
   PHYSIO_INLINE static V largest(V x) { return total(MaxPlus<V>{x}).log; }
 
-  // A row times a matrix of `count` parameter rows: calls finish(v, sum_i row[i] × matrix[i][v]).
+  // A row times a matrix of `count` parameter rows. For each vector v it calls
+  // finish(v, start + sum over i of row[i] × matrix[i][v]).
   template <class Finish>
-  PHYSIO_INLINE void multiply(const T* row, const T* matrix, int count, Finish finish) const {
-    constexpr int kMost = N::kParts == 1 ? 10 : N::kFloor > 0 ? 4 : 1;
-    for_register_blocks<kMost>(vectors, [&](int first, auto size) PHYSIO_LAMBDA {
+  PHYSIO_INLINE void multiply(const T* row, const T* matrix, int count, N start,
+                              Finish finish) const {
+    constexpr int kMost = std::min(kMostVectors, N::kParts == 1 ? 10 : N::kFloor > 0 ? 4 : 1);
+    for_register_blocks<kMost>(vectors(), [&](Index first, auto size) PHYSIO_LAMBDA {
       constexpr int kSize = decltype(size)::value;
       // A small block is summed in two interleaved chains, to hide the latency of addition.
-      constexpr int kChains = kSize * N::kParts <= 5 && kMost > 1 ? 2 : 1;
+      constexpr int kChains = kSize * N::kParts <= 4 ? 2 : 1;
+      const T* columns = matrix + first * (kWidth / kSequences);
       N sums[kChains][kSize];
-      const auto add_term = [&](int i, int chain) PHYSIO_LAMBDA {
+      const auto add_term = [&](Index i, N* chain) PHYSIO_LAMBDA {
         const N factor = mode(row, i);
-        const T* parameters = matrix + i * parameter_row_size();
+        const T* parameters = columns + i * parameter_row_size();
         PHYSIO_UNROLL
         for (int v = 0; v < kSize; ++v)
-          sums[chain][v] =
-              multiply_add(factor, parameter(parameters, Index{first} + v), sums[chain][v]);
+          chain[v] = multiply_add(factor, parameter(parameters, v), chain[v]);
       };
       PHYSIO_UNROLL
-      for (int i = 0; i < kChains * kSize; ++i) sums[i / kSize][i % kSize] = N::zero();
-      int i = 0;
-      for (; i + kChains <= count; i += kChains) {
-        PHYSIO_UNROLL
-        for (int chain = 0; chain < kChains; ++chain) add_term(i + chain, chain);
+      for (int v = 0; v < kSize; ++v) {
+        sums[kChains - 1][v] = N::zero();
+        sums[0][v] = start;
       }
-      if (kChains > 1 && i < count) add_term(i, 0);
+      Index i = 0;
+      for (; i + kChains <= count; i += kChains) {
+        add_term(i, sums[0]);
+        if constexpr (kChains == 2) add_term(i + 1, sums[1]);
+      }
+      if (kChains == 2 && i < count) add_term(i, sums[0]);
       PHYSIO_UNROLL
-      for (int v = 0; v < kSize; ++v)
-        finish(first + v, kChains == 1 ? sums[0][v] : sums[0][v] + sums[kChains - 1][v]);
+      for (int v = 0; v < kSize; ++v) {
+        if constexpr (kChains == 2) sums[0][v] = sums[0][v] + sums[1][v];
+        finish(first + v, sums[0][v]);
+      }
     });
   }
 };

@@ -33,7 +33,8 @@ class OuterSum {
   bool add(int steps, Left left, Right right) {
     const L layout = layout_;
     constexpr bool kSimple = N::kParts == 1;
-    for_register_blocks<kSimple ? 3 : 2>(layout.vectors, [&](int v0, auto width) PHYSIO_LAMBDA {
+    constexpr int kWidest = std::min(L::kMostVectors, kSimple ? 3 : N::kFloor > 0 ? 2 : 1);
+    for_register_blocks<kWidest>(layout.vectors(), [&](int v0, auto width) PHYSIO_LAMBDA {
       for_register_blocks<kSimple ? 4 : 2>(rows_, [&](int i0, auto height) PHYSIO_LAMBDA {
         constexpr int kWidth = decltype(width)::value, kHeight = decltype(height)::value;
         N sums[kHeight * kWidth];
@@ -67,7 +68,7 @@ class OuterSum {
   void fold(Value value) {
     if (!pending_) return;
     for (int i = 0; i < rows_; ++i) {
-      for (int v = 0; v < layout_.vectors; ++v) {
+      for (int v = 0; v < layout_.vectors(); ++v) {
         T values[L::kWidth];
         store(values, value(i, v, layout_.get(&partial_[i * layout_.row_size()], v)));
         for (int lane = 0; lane < L::kWidth; lane += kLanes<double>) {

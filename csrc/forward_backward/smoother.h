@@ -24,6 +24,7 @@ class Smoother : public Forward<Stored, L> {
   using T = typename L::T;
   using V = typename L::V;
   using N = typename L::N;
+  using Rows = typename Base::Rows;
 
  public:
   Smoother(const ChainProblem<Stored>& problem, Emissions<Stored>& emissions)
@@ -31,7 +32,6 @@ class Smoother : public Forward<Stored, L> {
         transposed_(this->parameters(problem.modes,
                                      [&](int j, int i) { return problem.transition(i, j); })),
         carried_(layout_.row_size()),
-        joint_(layout_.row_size()),
         counts_(layout_, problem.modes) {}
 
   // Returns the lanes whose results are right.
@@ -41,12 +41,11 @@ class Smoother : public Forward<Stored, L> {
 
     counts_.reset();
     invented_ = V{};
-    for (int v = 0; v < layout_.vectors; ++v) layout_.set(carried_.data(), v, N::zero());
+    for (int v = 0; v < layout_.vectors(); ++v) layout_.set(carried_.data(), v, N::zero());
     this->sweep_backward([&](Index first, int count) {
       retreat(first, count);
       if (problem_.counts || problem_.total_counts) add_counts(first, count);
-      if (problem_.marginals)
-        scatter_rows(rows_, tile, block_.data(), first, count, problem_.marginals);
+      if (problem_.marginals) write_marginals(first, count);
       this->emissions_.absorb(first, count, block_.data());
     });
     fold_counts();
@@ -61,12 +60,16 @@ class Smoother : public Forward<Stored, L> {
   double first_marginal(int mode, int lane) const { return block_[mode * L::kSequences + lane]; }
 
  private:
-  // What a probability contributes to the outputs: itself, or a gradient in the backward pass.
-  PHYSIO_INLINE V output(N probability) const {
-    V result = probability.linear() * value_weight_;
-    if constexpr (kIsDual<N>) result += probability.slope.linear() * slope_weight_;
-    return result;
-  }
+  struct Weights {
+    V value, slope;
+
+    // What a probability contributes to the outputs: itself, or a gradient in the backward pass.
+    PHYSIO_INLINE V output(N probability) const {
+      V result = probability.linear() * value;
+      if constexpr (kIsDual<N>) result += probability.slope.linear() * slope;
+      return result;
+    }
+  };
 
   void read_gradients(const Tile& tile) {
     T value_weights[L::kSequences] = {}, slope_weights[L::kSequences] = {};
@@ -79,12 +82,11 @@ class Smoother : public Forward<Stored, L> {
                                       largest(problem_.grad_counts, b, layout_.modes),
                                       std::numeric_limits<Stored>::min()});
         slope_weights[lane] = size;
-        this->rate_scale_[lane] = 1.0 / size;
         if (problem_.grad_counts) tilt_transitions(b, 1.0 / size);
       }
     }
-    value_weight_ = L::per_sequence(value_weights);
-    slope_weight_ = L::per_sequence(slope_weights);
+    weights_ = {L::per_sequence(value_weights), L::per_sequence(slope_weights)};
+    this->rate_scale_ = Scaled<V>{weights_.slope}.reciprocal().x;
   }
 
   Stored largest(View<const Stored, 3> array, Index sequence, Index rows) const {
@@ -115,39 +117,49 @@ class Smoother : public Forward<Stored, L> {
     const L layout = layout_;
     const V last = this->steps_left(first) - 1;
     const T* later = carried_.data();
-    T* joint = joint_.data();
-    N normaliser = N::zero();
+    const Index stride = record_size(), block_stride = rows_.plane_size();
+    const Weights weights = weights_;
+    T* a = record(first + count - 1);
+    N sum = N::zero();
     V invented{};
-    for (int t = count - 1; t >= 0; --t) {
-      T* a = record(first + t);
+    for (int t = count - 1; t >= 0; --t, a -= stride) {
       T* w = emission_of(layout, a);
-      const N r = scale(layout, a - record_size());
+      Stored* outputs = &block_[t * block_stride];
+      const N r = scale(layout, a - stride);
       // b is zero past a sequence's end, so nothing there reaches a result.
       const N seed = choose(T(t) == last, scale(layout, a), N::zero());
-      N sum = N::zero(), sum_b = N::zero();
-      layout.multiply(later, transposed_.data(), layout.modes, [&](int v, N b) PHYSIO_LAMBDA {
-        b = b + seed;
-        layout.set(w, v, layout.get(w, v) * r * b);
-        const N marginal = layout.get(a, v) * b;
-        layout.set(joint, v, marginal);
-        sum = sum + marginal;
-        sum_b = sum_b + b;
-      });
-      if constexpr (N::kFloor > 0) invented += N::kFloor * r.linear() * sum_b.linear();
-
-      // The sum is 1 but for rounding.
-      normaliser = L::total(sum).reciprocal();
-      Stored* outputs = &block_[t * rows_.plane_size()];
-      for (int v = 0; v < layout.vectors; ++v) {
-        store(outputs + v * L::kWidth, output(layout.get(joint, v) * normaliser));
-      }
+      V sum_b{};
+      sum = N::zero();
+      layout.multiply(later, transposed_.data(), layout.modes, seed,
+                      [&](Index v, N b) PHYSIO_LAMBDA {
+                        layout.set(w, v, layout.get(w, v) * r * b);
+                        const N marginal = layout.get(a, v) * b;
+                        store(outputs + v * L::kWidth, weights.output(marginal));
+                        sum = sum + marginal;
+                        sum_b += b.linear();
+                        // The processor does not foresee records read in reverse.
+                        __builtin_prefetch(a - 3 * stride + v * 2 * L::kWidth);
+                      });
+      if constexpr (N::kFloor > 0) invented += N::kFloor * r.linear() * sum_b;
       later = w;
     }
     invented_ += L::total(Scaled<V>{invented}).x;
-    // Normalising here too keeps rounding from building up in b over a long sequence.
-    for (int v = 0; v < layout.vectors; ++v) {
+
+    // The marginals sum to 1 but for rounding, which would build up in b over a long sequence.
+    const N normaliser = L::total(sum).reciprocal();
+    for (int v = 0; v < layout.vectors(); ++v) {
       layout.set(carried_.data(), v, layout.get(later, v) * normaliser);
     }
+  }
+
+  void write_marginals(Index first, int count) {
+    // Within a block, rounding could still lift a probability just past 1.
+    if (!problem_.grad_log_likelihood) {
+      for (Index i = 0; i < count * rows_.plane_size(); i += Rows::kWidth) {
+        store(&block_[i], min(load(&block_[i]), splat<Vec<Stored>>(1)));
+      }
+    }
+    scatter_rows(rows_, tile_, block_.data(), first, count, problem_.marginals);
   }
 
   __attribute__((noinline)) void add_counts(Index first, int count) {
@@ -165,15 +177,16 @@ class Smoother : public Forward<Stored, L> {
 
   void fold_counts() {
     counts_.fold([&](int i, int v, N sum) {
-      return output(sum * layout_.parameter(&transition_[i * layout_.parameter_row_size()], v));
+      return weights_.output(sum *
+                             layout_.parameter(&transition_[i * layout_.parameter_row_size()], v));
     });
   }
 
   Buffer<T> transposed_;
   Buffer<T> carried_;  // w of the step after the current block
-  Buffer<T> joint_;    // one step's marginals, before they are normalised
   OuterSum<L> counts_;
-  V value_weight_, slope_weight_, invented_;
+  Weights weights_;
+  V invented_;
 };
 
 }  // namespace physio_ext::PHYSIO_TARGET

@@ -1,8 +1,8 @@
 // The switching VAR as an emission model: log-densities on the way forwards, and moments and the
 // gradient of y on the way back, a block at a time.
 //
-// Densities (whitening.h) are computed in T. Moments are summed as outer_sum.h describes, over the
-// lower triangle of outer(x, x). forward_backward/cpu_solve.cpp divides the work.
+// Densities (whitening.h) are computed in T. Moments are summed as outer_sum.h describes.
+// forward_backward/cpu_solve.cpp divides the work.
 #include <optional>
 #include <vector>
 
@@ -15,6 +15,17 @@ namespace physio_ext {
 namespace PHYSIO_TARGET {
 namespace {
 
+// The entries of outer(x, x) to sum: its lower triangle, less those that only intercepts need.
+template <class T>
+std::vector<std::pair<int, int>> needed_pairs(const SvarProblem<T>& problem) {
+  std::vector<std::pair<int, int>> pairs;
+  for (int i = 0; problem.moments && i < problem.features(); ++i) {
+    const bool only_count = i == problem.features() - 1 && !problem.intercepts;
+    for (int j = only_count ? i : 0; j <= i; ++j) pairs.emplace_back(i, j);
+  }
+  return pairs;
+}
+
 // What all threads share.
 template <class T>
 class SvarModel : public EmissionModel<T> {
@@ -22,11 +33,11 @@ class SvarModel : public EmissionModel<T> {
   SvarModel(const ChainProblem<T>& chain, const SvarProblem<T>& problem)
       : problem(problem),
         modes(chain.modes),
-        pairs(problem.features() * (problem.features() + 1) / 2),
+        pairs(needed_pairs(problem)),
         padded_modes(round_up(modes, kLanes<T>)),
         weights(Index{problem.channels()} * problem.features() * padded_modes),
         log_peaks(padded_modes),
-        moments(std::min(chain.batch, kMostShards), problem.moments ? Index{modes} * pairs : 0) {
+        moments(std::min(chain.batch, kMostShards), modes * pairs.size()) {
     std::vector<double> factor(problem.channels() * problem.channels());
     std::vector<double> w(problem.channels() * problem.features());
     for (int k = 0; k < modes; ++k) {
@@ -42,19 +53,21 @@ class SvarModel : public EmissionModel<T> {
   std::unique_ptr<Emissions<T>> for_layout(Lanes lanes) override;
 
   void write_moments() const {
-    std::vector<double> total(Index{modes} * pairs);
+    std::vector<double> total(modes * pairs.size());
     moments.write_total(total.data());
     const double* next = total.data();
     for (int k = 0; k < modes; ++k) {
-      for (int i = 0; i < problem.features(); ++i) {
-        for (int j = 0; j <= i; ++j) problem.moments(k, i, j) = problem.moments(k, j, i) = *next++;
-      }
+      std::fill_n(&problem.moments(k, 0, 0), problem.moments.stride[0], 0);
+      for (const auto& [i, j] : pairs)
+        problem.moments(k, i, j) = problem.moments(k, j, i) = *next++;
       undo_differences(problem.channels(), problem.features(), &problem.moments(k, 0, 0));
     }
   }
 
   const SvarProblem<T>& problem;
-  const int modes, pairs, padded_modes;
+  const int modes;
+  const std::vector<std::pair<int, int>> pairs;
+  const int padded_modes;
   Buffer<T> weights;    // parameter rows [D,F], in either layout
   Buffer<T> log_peaks;  // one parameter row
   ShardSums moments;    // [K,pairs]
@@ -70,8 +83,8 @@ class SvarEmissions : public Emissions<T> {
   explicit SvarEmissions(SvarModel<T>& model)
       : model_(model), problem_(model.problem), layout_(model.modes), features_(problem_) {
     if (problem_.moments) {
-      products_.reserve(model.pairs * Block::kStride);
-      moments_.emplace(layout_, model.pairs);
+      products_.reserve(model.pairs.size() * Block::kStride);
+      moments_.emplace(layout_, model.pairs.size());
     }
     if (problem_.grad_y) pulls_.reserve(kBlock * problem_.channels() * layout_.plane_size());
   }
@@ -84,6 +97,7 @@ class SvarEmissions : public Emissions<T> {
 
   void fill(Index first, int count, T* rows) override {
     features_.read(tile_, first);
+    features_.refuse_infinities(tile_, first);
     const L layout = layout_;
     const T* evidence = features_.plane(problem_.features() - 1);
     const T* log_peaks = model_.log_peaks.data();
@@ -111,7 +125,8 @@ class SvarEmissions : public Emissions<T> {
       if (!moments_ || !keep[lane]) continue;
       double* sums = model_.moments.shard(shard);
       for (int k = 0; k < layout_.modes; ++k) {
-        for (int pair = 0; pair < model_.pairs; ++pair) *sums++ += (*moments_)(pair, k, lane);
+        for (std::size_t pair = 0; pair < model_.pairs.size(); ++pair)
+          *sums++ += (*moments_)(pair, k, lane);
       }
     }
   }
@@ -133,7 +148,7 @@ class SvarEmissions : public Emissions<T> {
       const T* row = weights(d, 0);
       for (Index t0 = 0; t0 < count; t0 += kSteps) {
         const T* x = features_.plane(0) + t0 * L::kSequences;
-        for (Index v = 0; v < layout.vectors; ++v) {
+        for (Index v = 0; v < layout.vectors(); ++v) {
           V sums[kSteps] = {};
           for (Index f = 0; f < used; ++f) {
             const V weight = layout.parameter(row + f * weight_stride, v).x;
@@ -150,12 +165,12 @@ class SvarEmissions : public Emissions<T> {
 
   void add_moments(int count, const T* rows) {
     T* product = products_.data();
-    for (int i = 0; i < problem_.features(); ++i) {
-      for (int j = 0; j <= i; ++j, product += Block::kStride) {
-        const T *a = features_.plane(i), *b = features_.plane(j);
-        for (Index n = 0; n < Block::kPlane; n += L::kWidth)
-          store(product + n, load(a + n) * load(b + n));
+    for (const auto& [i, j] : model_.pairs) {
+      const T *a = features_.plane(i), *b = features_.plane(j);
+      for (Index n = 0; n < Block::kPlane; n += L::kWidth) {
+        store(product + n, load(a + n) * load(b + n));
       }
+      product += Block::kStride;
     }
     const L layout = layout_;
     const T* products = products_.data();
@@ -187,7 +202,7 @@ class SvarEmissions : public Emissions<T> {
       for (int f = 0; f < problem_.features() - 1; ++f) {
         Scaled<V> sum{};
         for (int d = 0; d < channels; ++d) {
-          for (int v = 0; v < layout.vectors; ++v) {
+          for (int v = 0; v < layout.vectors(); ++v) {
             sum = multiply_add(layout.get(pulls(t, d), v), layout.parameter(weights(d, f), v), sum);
           }
         }

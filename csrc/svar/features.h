@@ -35,22 +35,45 @@ class Features {
 
   void read(const Tile& tile, Index first) {
     for (int d = 0; d < channels_; ++d) read_window(tile, first, d);
-    for (Index i = 0; i < kPlane; i += kLanes<T>) {
-      const auto lagged = [&](int p, int d) PHYSIO_LAMBDA {
-        return load(&windows_[d * window_size_ + (lags_ - p) * kSequences + i]);
-      };
-      auto evidence = V{} == 0;
-      for (int d = 0; d < channels_; ++d) {
-        for (int p = 0; p <= lags_; ++p) evidence &= lagged(p, d) == lagged(p, d);
-      }
-      T* feature = &planes_[i];
+    const auto lagged = [&](int p, int d) {
+      return &windows_[d * window_size_ + (lags_ - p) * kSequences];
+    };
+    T* evidence = &planes_[(lags_ + 1) * channels_ * kStride];
+    std::fill_n(evidence, kPlane, 1);
+    for (int d = 0; d < channels_; ++d) {
       for (int p = 0; p <= lags_; ++p) {
-        for (int d = 0; d < channels_; ++d, feature += kStride) {
-          const V value = p < lags_ ? lagged(p, d) - lagged(p + 1, d) : lagged(p, d);
-          store(feature, evidence ? value : V{});
+        const T* samples = lagged(p, d);
+        for (Index i = 0; i < kPlane; i += kLanes<T>) {
+          store(evidence + i, load(samples + i) == load(samples + i) ? load(evidence + i) : V{});
         }
       }
-      store(feature, evidence ? splat<V>(1) : V{});
+    }
+    for (int p = 0; p <= lags_; ++p) {
+      for (int d = 0; d < channels_; ++d) {
+        T* feature = &planes_[(p * channels_ + d) * kStride];
+        const T* samples = lagged(p, d);
+        for (Index i = 0; i < kPlane; i += kLanes<T>) {
+          const V value =
+              p < lags_ ? load(samples + i) - load(samples + i - kSequences) : load(samples + i);
+          store(feature + i, load(evidence + i) > 0 ? value : V{});
+        }
+      }
+    }
+  }
+
+  // Checks the block just read, while it is in cache, so that y needs no pass of its own.
+  void refuse_infinities(const Tile& tile, Index first) const {
+    for (int d = 0; d < channels_; ++d) {
+      const T* samples = &windows_[d * window_size_ + lags_ * kSequences];
+      V largest{};
+      for (Index i = 0; i < kPlane; i += kLanes<T>)
+        largest = max(max(load(samples + i), -load(samples + i)), largest);
+      if (!any_lane(largest == kInfinity<T>)) continue;
+      const Index i =
+          std::find_if(samples, samples + kPlane, [](T x) { return std::isinf(x); }) - samples;
+      throw std::invalid_argument("y[" + std::to_string(tile.sequence[i % kSequences]) + ", " +
+                                  std::to_string(first + i / kSequences) +
+                                  "] is infinite; mark a missing value with NaN");
     }
   }
 
@@ -61,26 +84,21 @@ class Features {
   }
 
  private:
-  // One channel of the block and its lags, NaN outside each sequence. Infinities are refused here,
-  // while the values are in cache, and not in a pass of their own.
+  // One channel of the block and its lags, NaN outside each sequence.
   void read_window(const Tile& tile, Index first, int channel) {
+    constexpr T kMissing = std::numeric_limits<T>::quiet_NaN();
     T* window = &windows_[channel * window_size_];
-    std::fill_n(window, window_size_, std::numeric_limits<T>::quiet_NaN());
-    const Index start = first - lags_, stride = y_.stride[1];
-    for (int lane = 0; lane < tile.size; ++lane) {
-      const T* samples = &y_(tile.sequence[lane], 0, channel);
-      const Index stop = std::min(first + kBlock, tile.length[lane]);
-      for (Index t = std::max<Index>(start, 0); t < stop; ++t) {
-        const T sample = samples[t * stride];
-        if (std::abs(sample) == kInfinity<T>) refuse(tile.sequence[lane], t);
-        window[(t - start) * kSequences + lane] = sample;
-      }
+    const Index start = std::max<Index>(first - lags_, 0), count = first + kBlock - start;
+    const Index before = lags_ + kBlock - count;
+    const T* starts[kSequences];
+    Index sizes[kSequences];
+    for (int lane = 0; lane < kSequences; ++lane) {
+      starts[lane] = &y_(tile.sequence[lane], start, channel);
+      sizes[lane] = tile.steps_within(lane, start, count);
     }
-  }
-
-  [[noreturn]] static void refuse(Index sequence, Index t) {
-    throw std::invalid_argument("y[" + std::to_string(sequence) + ", " + std::to_string(t) +
-                                "] is infinite; mark a missing value with NaN");
+    std::fill_n(window, before * kSequences, kMissing);
+    interleave<kSequences>(starts, sizes, y_.stride[1], count, kMissing,
+                           window + before * kSequences);
   }
 
   View<const T, 3> y_;

@@ -18,7 +18,8 @@ struct SvarProblem {
   // Outputs: contiguous, each optional.
   // The sum over steps with evidence of marginals[t,k] × outer(u, u), where
   // u = (y[t], y[t-1], ..., y[t-P], 1). It is EM's sufficient statistic and, in the backward pass,
-  // gives the gradients of all three parameters.
+  // gives the gradients of all three parameters. Without intercepts, the products of y with the 1
+  // are not needed and are left 0.
   View<double, 3> moments;  // [K,F,F]
   View<T, 3> grad_y;        // [B,T,D]
 

@@ -65,17 +65,17 @@ class EmissionKernel(NamedTuple):
         batch, steps, _ = observed.shape
         match output:
             case "marginals":
-                return observed.new_empty((batch, steps, modes))
+                return observed.new_empty(batch, steps, modes)
             case "log_likelihood":
-                return observed.new_empty((batch,))
+                return observed.new_empty(batch)
             case "counts":
-                return observed.new_empty((batch, modes, modes))
+                return observed.new_empty(batch, modes, modes)
             case "path":
-                return observed.new_empty((batch, steps), dtype=torch.int64)
+                return observed.new_empty(batch, steps, dtype=torch.int64)
             case "total_counts":
-                return observed.new_empty((modes, modes), dtype=torch.float64)
+                return observed.new_empty(modes, modes, dtype=torch.float64)
             case "total_first":
-                return observed.new_empty((modes,), dtype=torch.float64)
+                return observed.new_empty(modes, dtype=torch.float64)
         assert self.allocate_own is not None
         return self.allocate_own(output, *arguments)
 

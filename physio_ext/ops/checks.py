@@ -11,8 +11,6 @@ def check_tensors(**arguments: Any) -> None:
     for name, argument in arguments.items():
         if not isinstance(argument, Tensor):
             raise TypeError(f"{name} must be a torch.Tensor, not {type(argument).__name__}")
-        if argument.layout is not torch.strided:
-            raise TypeError(f"{name} must be a dense tensor, not {argument.layout}")
 
 
 def check_leading(name: str, tensor: Tensor, axes: str) -> torch.Size:

@@ -57,7 +57,7 @@ def define(
     backward: Callable[..., Any] | None = None,
     saved_outputs: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
-    """Register a torch operator.
+    """Register a torch operator on tensors, and return a function that calls it.
 
     `allocate(*arguments)` checks the arguments and returns empty outputs, so it is the fake kernel
     too. `compute(outputs, *arguments)` fills them. `backward(needed, saved, *gradients)`
@@ -93,4 +93,16 @@ def define(
     else:
         torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_library)
     torch.library.register_autocast(operator, "cpu", torch.float32, lib=_library)
-    return operator
+
+    def call(*arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or _needs_gradient(arguments):
+            return operator(*arguments)
+        # The autograd layer is Python, and would be a fifth of a small call.
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator(*arguments)
+
+    return call
+
+
+def _needs_gradient(arguments: tuple[Tensor | None, ...]) -> bool:
+    return torch.is_grad_enabled() and any(a is not None and a.requires_grad for a in arguments)

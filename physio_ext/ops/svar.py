@@ -141,7 +141,7 @@ def _allocate(output: str, y: Tensor, coefficients: Tensor, *others: Any) -> Ten
         return y.new_empty(y.shape)
     modes, lags, channels, _ = coefficients.shape
     features = (lags + 1) * channels + 1
-    return y.new_empty((modes, features, features), dtype=torch.float64)
+    return y.new_empty(modes, features, features, dtype=torch.float64)
 
 
 def _differentiate(

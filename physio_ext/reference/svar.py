@@ -17,7 +17,8 @@ class SvarStatistics(NamedTuple):
     first_marginals: Tensor  # [K]
     transition_counts: Tensor  # [K,K]
     # [K,F,F]: the sum over steps with evidence of marginals[t,k] × outer(u, u),
-    # where u = (y[t], y[t-1], ..., y[t-P], 1) has F = (P + 1) D + 1 entries
+    # where u = (y[t], y[t-1], ..., y[t-P], 1) has F = (P + 1) D + 1 entries. Without
+    # intercepts, the products of y with the 1 are not needed and are left 0.
     moments: Tensor
 
 
@@ -98,6 +99,8 @@ def svar_statistics(
     lagged, evidence = _lagged(y, coefficients.shape[1], lengths)
     u = torch.cat([lagged.flatten(2), evidence[..., None]], 2).double()
     moments = torch.einsum("btk,btij->kij", marginals.double(), u[..., :, None] * u[..., None, :])
+    if intercepts is None:
+        moments[:, -1, :-1] = moments[:, :-1, -1] = 0
     first = marginals[:, 0].double().sum(0)
     return SvarStatistics(log_likelihood, first, counts.double().sum(0), moments)
 
