@@ -47,7 +47,7 @@ class Filter : public Forward<Stored, L> {
   void check(Index first, int count) {
     // The least normalised prediction beside which the invented probability is harmless.
     const auto needed = [&](Index t) {
-      const V invented = layout_.modes * N::kFloor * scale(layout_, record(t - 1)).x;
+      const V invented = layout_.modes * this->floor_ * scale(layout_, record(t - 1)).x;
       return invented * scale(layout_, record(t)).x / kEpsilon<T>;
     };
     V most_needed{};

@@ -50,7 +50,9 @@ class Forward {
             parameters(problem.modes, [&](int i, int j) { return problem.transition(i, j); })),
         initial_(parameters(1, [&](int, int j) { return problem.initial(j); })),
         block_(kBlock * rows_.plane_size()),
-        rates_(kIsDual<N> ? kBlock * rows_.plane_size() : 0) {}
+        rates_(kIsDual<N> ? kBlock * rows_.plane_size() : 0) {
+    if constexpr (N::kFloor > 0) choose_floor();
+  }
 
   // A matrix of parameter rows. The binding admits slightly negative entries, for gradcheck.
   template <class Entry>
@@ -137,11 +139,29 @@ class Forward {
   Buffer<T> transition_, initial_;
   Buffer<Stored> block_;  // log-densities going forwards; then free for a block of results
   Tile tile_;
+  T floor_ = N::kFloor;
   // Dual numbers follow the direction grad_marginals × rate_scale_.
   V rate_scale_{};
 
  private:
   T* checkpoint(Index first) const { return &checkpoints_[first / chunk_size_ * record_size()]; }
+
+  // A mode that the chain's zeros make unreachable must keep probability 0, so in such a chain a
+  // prediction of 0 gets no floor. The floor is then raised until no prediction can underflow to 0.
+  void choose_floor() {
+    T least = 1;
+    for (int i = -1; i < layout_.modes; ++i) {
+      for (int j = 0; j < layout_.modes; ++j) {
+        const T probability = i < 0 ? problem_.initial(j) : problem_.transition(i, j);
+        if (probability > 0) {
+          least = std::min(least, probability);
+        } else {
+          unreachable_ = 0;
+        }
+      }
+    }
+    if (unreachable_ == 0) floor_ = std::max(floor_, 2 * std::numeric_limits<T>::min() / least);
+  }
 
   // Writes the records of one block.
   __attribute__((noinline)) void advance(Index first, int count) {
@@ -151,7 +171,7 @@ class Forward {
     }
     const L layout = layout_;
     const Index stride = record_size(), block_stride = rows_.plane_size();
-    const N floor = L::splat_number(Single::from(N::kFloor));
+    const V floor = splat<V>(floor_), unreachable = splat<V>(unreachable_);
     T* a = record(first);
     N r = scale(layout, a - stride);
     for (int t = 0; t < count; ++t, a += stride) {
@@ -162,7 +182,10 @@ class Forward {
       layout.multiply(a - stride, (starting ? initial_ : transition_).data(),
                       starting ? 1 : layout.modes, N::zero(),
                       [&](Index v, N prediction) PHYSIO_LAMBDA {
-                        const N joint = multiply_add(prediction, layout.get(e, v), floor) * r;
+                        N lift = N::zero();
+                        if constexpr (N::kFloor > 0)
+                          lift = N::from(prediction.linear() > unreachable ? floor : V{});
+                        const N joint = multiply_add(prediction, layout.get(e, v), lift) * r;
                         layout.set(a, v, joint);
                         sum = sum + joint;
                         // The next block's records, while this loop leaves the memory bus idle.
@@ -214,6 +237,7 @@ class Forward {
     }
   }
 
+  T unreachable_ = -1;  // a prediction up to this gets no floor
   Buffer<Stored> rates_;
   Buffer<T> records_, checkpoints_;
   Index chunk_start_ = 0, chunk_size_ = 0;

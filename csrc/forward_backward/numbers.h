@@ -81,7 +81,7 @@ struct Scaled {
   V x;
 
   static constexpr int kParts = 1;
-  // More than underflow can take from a sum over 256 modes. See forward.h.
+  // More than underflow can take from a sum over 256 modes. See forward.h, which may raise it.
   static constexpr Scalar<V> kFloor = 512 * std::numeric_limits<Scalar<V>>::min();
 
   template <class Part>

@@ -119,6 +119,7 @@ class Smoother : public Forward<Stored, L> {
     const T* later = carried_.data();
     const Index stride = record_size(), block_stride = rows_.plane_size();
     const Weights weights = weights_;
+    const T floor = this->floor_;
     T* a = record(first + count - 1);
     N sum = N::zero();
     V invented{};
@@ -140,7 +141,7 @@ class Smoother : public Forward<Stored, L> {
                         // The processor does not foresee records read in reverse.
                         __builtin_prefetch(a - 3 * stride + v * 2 * L::kWidth);
                       });
-      if constexpr (N::kFloor > 0) invented += N::kFloor * r.linear() * sum_b;
+      if constexpr (N::kFloor > 0) invented += floor * r.linear() * sum_b;
       later = w;
     }
     invented_ += L::total(Scaled<V>{invented}).x;

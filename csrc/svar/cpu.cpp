@@ -60,7 +60,6 @@ class SvarModel : public EmissionModel<T> {
       std::fill_n(&problem.moments(k, 0, 0), problem.moments.stride[0], 0);
       for (const auto& [i, j] : pairs)
         problem.moments(k, i, j) = problem.moments(k, j, i) = *next++;
-      undo_differences(problem.channels(), problem.features(), &problem.moments(k, 0, 0));
     }
   }
 

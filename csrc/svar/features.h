@@ -1,4 +1,4 @@
-// The regressors x (whitening.h) of one block of steps of a tile.
+// The regressors x (problem.h) of one block of steps of a tile.
 //
 // Each feature has a plane indexed [step × kSequences + sequence], so the work here is vectorised
 // in either layout. At a step without evidence every feature is 0, the constant included: such a

@@ -2,6 +2,13 @@
 //
 // In mode k, y[t] is Gaussian around intercepts[k] + sum over p of coefficients[k,p] y[t-1-p].
 // A step has evidence if it and its lags are all there.
+//
+// The kernels see a step as F features, with Δy[t] = y[t] - y[t-1]:
+//
+//   x[t] = (Δy[t], ..., Δy[t-P+1], y[t-P], 1)
+//
+// They span the same space as y[t] and its lags. But a vital sign moves little beside its level, so
+// residuals and moments of the lags themselves are small differences of large numbers.
 #pragma once
 
 #include "forward_backward/problem.h"
@@ -16,10 +23,9 @@ struct SvarProblem {
   View<const T, 2> intercepts;    // [K,D], optional
 
   // Outputs: contiguous, each optional.
-  // The sum over steps with evidence of marginals[t,k] × outer(u, u), where
-  // u = (y[t], y[t-1], ..., y[t-P], 1). It is EM's sufficient statistic and, in the backward pass,
-  // gives the gradients of all three parameters. Without intercepts, the products of y with the 1
-  // are not needed and are left 0.
+  // The sum over steps with evidence of marginals[t,k] × outer(x[t], x[t]). It is EM's sufficient
+  // statistic and, in the backward pass, gives the gradients of all three parameters. Without
+  // intercepts, the other features' products with the 1 are not needed and are left 0.
   View<double, 3> moments;  // [K,F,F]
   View<T, 3> grad_y;        // [B,T,D]
 

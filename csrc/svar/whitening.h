@@ -1,11 +1,8 @@
 // One mode's Gaussian density as a sum of squares, for host and device:
 //
-//   log density = log_peak - |W x|²,  x = (Δy[t], ..., Δy[t-P+1], y[t-P], 1),  Δy[t] = y[t] -
-//   y[t-1]
+//   log density = log_peak - |W x|²
 //
-// x spans the same space as u = (y[t], ..., y[t-P], 1). But a vital sign moves little beside its
-// level, so residuals and moments of u are small differences of large numbers, which float32 loses.
-// Those of x are not, and the change of basis is done here, in double.
+// The model's coefficients are turned into weights on x (problem.h) here, in double.
 #pragma once
 
 #include <cmath>
@@ -27,11 +24,13 @@ PHYSIO_INLINE double whiten(const SvarProblem<T>& problem, int mode, double* fac
     for (int j = 0; j <= i; ++j) {
       double rest = double{problem.covariances(mode, i, j)} + problem.covariances(mode, j, i);
       for (int m = 0; m < j; ++m) rest -= lower[m] * factor[j * channels + m];
-      lower[j] = j < i ? rest / factor[j * channels + j] : rest > 0 ? std::sqrt(rest) : NAN;
+      // A singular matrix can leave a pivot that is positive by rounding alone.
+      const bool positive = rest > 1e-14 * std::abs(problem.covariances(mode, i, i));
+      lower[j] = j < i ? rest / factor[j * channels + j] : positive ? std::sqrt(rest) : NAN;
     }
     log_peak -= std::log(lower[i]) + kLogPi / 2;
 
-    // The weights of residual i on x, which are running sums of its weights on u.
+    // The weights of residual i on x, which are running sums of its weights on the lags.
     double* row = w + i * features;
     for (int j = 0; j < channels; ++j) {
       row[j] = i == j;
@@ -48,18 +47,6 @@ PHYSIO_INLINE double whiten(const SvarProblem<T>& problem, int mode, double* fac
     }
   }
   return log_peak;
-}
-
-// Turns moments [F,F] of x into those of u: y[t-p] is the sum of x's entries from p on.
-PHYSIO_INLINE void undo_differences(int channels, int features, double* moments) {
-  for (int i = features - 2 - channels; i >= 0; --i) {
-    for (int j = 0; j < features; ++j)
-      moments[i * features + j] += moments[(i + channels) * features + j];
-  }
-  for (int j = features - 2 - channels; j >= 0; --j) {
-    for (int i = 0; i < features; ++i)
-      moments[i * features + j] += moments[i * features + j + channels];
-  }
 }
 
 }  // namespace physio_ext::PHYSIO_TARGET

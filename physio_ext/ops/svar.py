@@ -153,17 +153,19 @@ def _differentiate(
         *arguments, *chain.posterior_gradients(y, *gradients)
     )
 
-    # A mode's residual is R u, so with precision S its log-density is -(R u)' S (R u) / 2 +
-    # log det S / 2. `moments` is outer(u, u), summed with each log-density's gradient as weight.
+    # With x as in SvarStatistics, a mode's residual is R x, where R holds running sums over lags.
+    # With precision S its log-density is (log det S - (R x)' S (R x)) / 2 plus a constant, and
+    # `moments` is outer(x, x), summed with each log-density's gradient as its weight.
     modes, lags, channels, _ = coefficients.shape
-    identity = torch.eye(channels, dtype=y.dtype, device=y.device).expand(modes, -1, -1)
+    identity = torch.eye(channels, dtype=torch.float64, device=y.device).expand(modes, -1, -1)
+    running = torch.cat([identity[:, None], -coefficients.double()], 1).cumsum(1)
     offset = y.new_zeros(modes, channels) if intercepts is None else intercepts
-    prediction = torch.cat([coefficients.transpose(1, 2).flatten(2), offset[..., None]], 2)
-    residual = torch.cat([identity, -prediction], 2).double()
+    residual = torch.cat([running.transpose(1, 2).flatten(2), -offset[..., None].double()], 2)
     precision = torch.linalg.inv((covariances.double() + covariances.mT) / 2)
     pull = precision @ residual @ moments
     grad_covariances = (pull @ residual.mT - moments[:, -1:, -1:] * identity) @ precision / 2
-    grad_coefficients = pull[..., channels:-1].unflatten(2, (lags, channels)).transpose(1, 2)
+    by_lag = pull[..., channels:-1].unflatten(2, (lags, channels)).transpose(1, 2)
+    grad_coefficients = by_lag.flip(1).cumsum(1).flip(1)
     return (
         grad_y[0] if grad_y else None,
         grad_coefficients.to(y.dtype),

@@ -16,9 +16,10 @@ class SvarStatistics(NamedTuple):
     log_likelihood: Tensor  # [B]
     first_marginals: Tensor  # [K]
     transition_counts: Tensor  # [K,K]
-    # [K,F,F]: the sum over steps with evidence of marginals[t,k] × outer(u, u),
-    # where u = (y[t], y[t-1], ..., y[t-P], 1) has F = (P + 1) D + 1 entries. Without
-    # intercepts, the products of y with the 1 are not needed and are left 0.
+    # [K,F,F]: the sum over steps with evidence of marginals[t,k] × outer(x, x), where
+    # x = (y[t] - y[t-1], ..., y[t-P+1] - y[t-P], y[t-P], 1) has F = (P + 1) D + 1 entries.
+    # Differences keep their precision on a large offset. Without intercepts, the other entries'
+    # products with the 1 are not needed and are left 0.
     moments: Tensor
 
 
@@ -97,8 +98,10 @@ def svar_statistics(
         y, coefficients, covariances, transition, initial, lengths, intercepts=intercepts
     )
     lagged, evidence = _lagged(y, coefficients.shape[1], lengths)
-    u = torch.cat([lagged.flatten(2), evidence[..., None]], 2).double()
-    moments = torch.einsum("btk,btij->kij", marginals.double(), u[..., :, None] * u[..., None, :])
+    x = torch.cat(
+        [-lagged.diff(dim=2).flatten(2), lagged[:, :, -1], evidence[..., None]], 2
+    ).double()
+    moments = torch.einsum("btk,btij->kij", marginals.double(), x[..., :, None] * x[..., None, :])
     if intercepts is None:
         moments[:, -1, :-1] = moments[:, :-1, -1] = 0
     first = marginals[:, 0].double().sum(0)

@@ -60,7 +60,7 @@ def _as_numpy(item: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if isinstance(array, np.ma.MaskedArray):
-        return array.astype(np.float64).filled(np.nan)
+        return np.ma.filled(array.astype(np.float64), np.nan)
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
 
 
@@ -70,7 +70,8 @@ def measure(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     The change is the upper quartile of those that are not zero, so flat lines do not shrink it.
     """
     stride = sum(map(len, arrays)) // _STEPS_FOR_UNIT + 1
-    units, levels = [], []
+    units: list[Any] = []
+    levels: list[Any] = []
     for channel in range(arrays[0].shape[1]):
         for step in dict.fromkeys((stride, 1)):  # every step, if a sample finds too little
             before = np.concatenate([a[:-1:step, channel] for a in arrays], dtype=np.float64)

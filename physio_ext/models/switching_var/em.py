@@ -55,7 +55,7 @@ class EM:
             history.append(score)
             report(score)
             occupancy = moments[:, -1, -1]
-            for mode in np.flatnonzero(occupancy < min(_DEAD, occupancy.max())):
+            for mode in np.flatnonzero(occupancy < min(_DEAD, occupancy.max())).tolist():
                 # The budget lets EM settle when the data has no use for so many modes.
                 if reseeded < k and len(history) < self.max_iter:
                     _reseed(mode, counts, moments, stretches[random.randint(len(stretches))])

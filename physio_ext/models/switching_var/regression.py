@@ -14,23 +14,28 @@ class Regression:
         self.channels, self.order, self.intercept = channels, order, intercept
         self.variance_floor = variance_floor
         self.features = (order + 1) * channels + 1
-        # From (y[t], ..., y[t-P], 1) to successive differences and the oldest lag. Those are far
-        # less collinear, and a ridge on them leans towards a random walk, not towards zero.
-        differences = np.eye(self.features)
-        newer = np.arange(order * channels)
-        differences[newer, newer + channels] = -1
-        self._differences = differences if intercept else differences[:-1]
-        self._identity = np.eye(len(self._differences) - channels)
+        self._regressors = slice(channels, self.features - (not intercept))
+        self._ridge = _RIDGE * np.eye(self.features)[self._regressors, self._regressors]
+        self._identity = np.eye(channels)
+
+    def features_of(self, lagged: np.ndarray) -> np.ndarray:
+        """The features [...,F] whose moments `solve` takes, from y[t], ..., y[t-P] [...,P+1,D]."""
+        leading = lagged.shape[:-2]
+        changes = -np.diff(lagged, axis=-2).reshape(*leading, -1)
+        return np.concatenate([changes, lagged[..., -1, :], np.ones((*leading, 1))], -1)
 
     def solve(self, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The maps [K,D,F] from (y[t], ..., y[t-P], 1) to the residual, and its covariances."""
-        d = self.channels
+        """The maps [K,D,F] from the features to the residual, and its covariances [K,D,D].
+
+        The target is the change in y, so the ridge leans towards a random walk and not zero.
+        """
+        d, regressors = self.channels, self._regressors
         mean = moments / moments[:, -1:, -1:]
-        differenced = self._differences @ mean @ self._differences.T
-        gram = differenced[:, d:, d:]
-        gram += self._identity * (_RIDGE * np.abs(gram) + _RIDGE * self.variance_floor)
-        weights = np.linalg.solve(gram, differenced[:, d:, :d])
-        residuals = self._differences[:d] - weights.mT @ self._differences[d:]
+        gram = mean[:, regressors, regressors]
+        ridge = self._ridge * (gram + self.variance_floor)
+        residuals = np.zeros((len(mean), d, self.features))
+        residuals[:, :, :d] = self._identity
+        residuals[:, :, regressors] = -np.linalg.solve(gram + ridge, mean[:, regressors, :d]).mT
 
         covariances = residuals @ mean @ residuals.mT
         if d == 1:
@@ -43,7 +48,6 @@ class Regression:
 
     def unpack(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The coefficients [K,P,D,D] and intercepts [K,D] in `solve`'s maps."""
-        d = self.channels
-        prediction = -residuals[:, :, d:]
-        coefficients = prediction[..., :-1].reshape(len(residuals), d, self.order, d).swapaxes(1, 2)
-        return coefficients, prediction[..., -1] if self.intercept else None
+        running = residuals[..., :-1].reshape(len(residuals), self.channels, self.order + 1, -1)
+        coefficients = (running[:, :, :-1] - running[:, :, 1:]).swapaxes(1, 2)
+        return coefficients, -residuals[..., -1] if self.intercept else None

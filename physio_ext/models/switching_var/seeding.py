@@ -1,6 +1,7 @@
 """Starting points for EM: short stretches of the data, clustered by their dynamics."""
 
 import numpy as np
+import torch
 
 from physio_ext.models.switching_var.batches import Batches
 from physio_ext.models.switching_var.regression import Regression
@@ -21,19 +22,19 @@ def draw_stretches(
     ]
     usable = np.array([np.count_nonzero(evidence) for _, evidence in rows])
     draws = random.multinomial(count, usable / usable.sum())
-    moments = []
-    for row in np.flatnonzero(draws):
+    lags = np.arange(regression.order + 1)
+    # A stretch that is cut short ends in steps that count for nothing.
+    lagged = np.zeros((count, length, len(lags), regression.channels))
+    present = np.zeros((count, length, 1))
+    for row, end in zip(np.flatnonzero(draws), draws[draws > 0].cumsum(), strict=True):
         y, evidence = rows[row]
-        size = min(length, usable[row])
+        drawn, size = slice(end - draws[row], end), min(length, usable[row])
         starts = random.randint(usable[row] - size + 1, size=(draws[row], 1))
-        steps = np.flatnonzero(evidence)[starts + np.arange(size)]
-        u = np.ones((len(starts), size, regression.features))
-        u[..., :-1] = y[steps[..., None] - np.arange(regression.order + 1)].reshape(
-            *steps.shape, -1
-        )
-        moments.append(u.mT @ u)
-    # A little noise on every sample, so that no stretch is fitted exactly.
-    return np.concatenate(moments) + 0.01 * np.eye(regression.features)
+        lagged[drawn, :size] = y[evidence.nonzero()[0][starts + np.arange(size), None] - lags]
+        present[drawn, :size] = 1
+    x = regression.features_of(lagged) * present
+    # A little noise on every feature, so that no stretch is fitted exactly.
+    return x.mT @ x + 0.01 * np.eye(regression.features)
 
 
 def cluster(
@@ -64,5 +65,7 @@ def _costs(fitted: np.ndarray, stretches: np.ndarray, regression: Regression) ->
     """Minus the log-density a step of each stretch (columns) under each regression (rows)."""
     residuals, covariances = regression.solve(fitted)
     forms = residuals.mT @ np.linalg.solve(covariances, residuals)
-    squares = np.einsum("kij,nij->kn", forms, stretches / stretches[:, -1:, -1:])
+    means = stretches / stretches[:, -1:, -1:]
+    # In torch: numpy's threads would keep spinning, and slow the first E-steps.
+    squares = (torch.from_numpy(forms).flatten(1) @ torch.from_numpy(means).flatten(1).T).numpy()
     return (squares + np.linalg.slogdet(covariances).logabsdet[:, None]) / 2
