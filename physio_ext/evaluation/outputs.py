@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -40,9 +41,13 @@ def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> N
     folder.mkdir(parents=True, exist_ok=True)
     # Listed first, and beside the old entries, so that an interrupted run can be repeated.
     entries = _read_manifest(folder) | {_entry(name, content) for name, content in files.items()}
-    (folder / _MANIFEST).write_bytes(b"\n".join(sorted(entries)) + b"\n")
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
+    files = {_MANIFEST: b"\n".join(sorted(entries)) + b"\n", **files}
+    # Nothing is replaced until everything is written, so a full disk or a kill costs no result.
+    with TemporaryDirectory(prefix=".physio-ext-", dir=folder) as staging:
+        for name, content in files.items():
+            Path(staging, name).write_bytes(content)
+        for name in files:
+            Path(staging, name).replace(folder / name)
 
 
 def csv_bytes(table: pd.DataFrame) -> bytes:

@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -44,3 +45,22 @@ def test_text_never_becomes_a_formula_and_numbers_stay_numbers():
     back = pd.read_csv(io.BytesIO(csv_bytes(table)))
     assert back["'=name"].tolist() == ["'=1+1", "'@a", "'\t-2", "'+3", "é,x"]
     assert back["value"].tolist() == [-1.5] * 5
+
+
+def test_a_write_that_is_cut_short_keeps_the_earlier_run_and_can_be_repeated(tmp_path, monkeypatch):
+    write_files(tmp_path, {"a.csv": b"old a", "b.csv": b"old b"})
+    write_bytes, new = Path.write_bytes, {"a.csv": b"new a", "b.csv": b"new b"}
+
+    def fill_the_disk(path, content):
+        if path.name == "b.csv":
+            write_bytes(path, content[:2])
+            raise OSError("no space left")
+        write_bytes(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", fill_the_disk)
+        with pytest.raises(OSError, match="no space left"):
+            write_files(tmp_path, new)
+    assert [(tmp_path / name).read_text() for name in new] == ["old a", "old b"]
+    write_files(tmp_path, new)
+    assert {name: (tmp_path / name).read_bytes() for name in new} == new
