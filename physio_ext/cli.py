@@ -44,7 +44,7 @@ def svar_cnn(
     outcome_column: Annotated[str, Option(help="Its column of 0 and 1.")],
     out: Out,
     acuity_column: Annotated[str | None, Option(help="A score; negative is unknown.")] = None,
-    patient_column: Annotated[str | None, Option(help="Patient ids, if patients recur.")] = None,
+    patient_column: Annotated[str | None, Option(help="Patient ids in the outcomes.")] = None,
     id_column: Annotated[str | None, Option(help="Record names in the outcomes.")] = None,
     record_column: Annotated[str | None, Option(help="Record names in TABLE.")] = None,
     time_column: Annotated[str | None, Option(help="Times in TABLE.")] = None,
@@ -101,14 +101,15 @@ def svar_cnn(
         )
         check_folder(out, OUTPUTS)
         columns = list(filter(None, (outcome_column, acuity_column)))
-        labels = read_outcomes(outcomes, columns, record=id_column, patient=patient_column)
         records = read_table(table, record=record_column, time=time_column, time_unit=time_unit)
+        labels = read_outcomes(
+            outcomes, columns, records=records, record=id_column, patient=patient_column
+        )
         cohort = series_from_records(
             records,
             labels,
             outcome_column,
             acuity=acuity_column,
-            patient="patient" if patient_column else None,
             channels=channels.split(","),
             step=step_seconds,
             first=_seconds(first, "--first"),

@@ -92,3 +92,22 @@ def test_help_imports_neither_torch_nor_pandas():
     assert "demo" in done.stdout
     assert "typer" in imported
     assert not imported & {"torch", "pandas"}
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [("outcomes.csv", "subject_id"), ("outcomes.csv", "MRN"), ("vitals.csv", "MRN")],
+)
+def test_a_patient_named_in_either_table_stays_in_one_fold(table, column):
+    rows = pd.read_csv(table)
+    rows.assign(**{column: rows["record"] // 2}).to_csv(table, index=False)
+    assert invoke(STUDY).exit_code == 0
+    tested = pd.read_csv("run/predictions.csv")
+    assert tested.groupby(tested["record"] // 2)["fold"].nunique().max() == 1
+
+
+def test_records_are_not_joined_to_ids_of_another_kind():
+    outcomes = pd.read_csv("outcomes.csv").rename(columns={"record": "subject_id"})
+    outcomes.to_csv("outcomes.csv", index=False)
+    assert "no record column that matches the recordings' 'record'" in invoke(STUDY).stderr
+    assert invoke(f"{STUDY} --id-column subject_id").exit_code == 0

@@ -8,7 +8,8 @@ import pandas as pd
 
 from physio_ext.cohorts.series import MIN_VALUES, SeriesCohort, as_numbers
 from physio_ext.io import Record, Signal
-from physio_ext.io.channels import describe
+from physio_ext.io.channels import describe, fold
+from physio_ext.io.sheet import SUBJECT_COLUMNS
 
 Limits = Mapping[str, tuple[float, float]]
 
@@ -46,7 +47,8 @@ def series_from_records(
         outcomes: Indexed by record name, as from ``read_outcomes``.
         outcome: The column of 0 and 1. A record whose cell is empty is left out.
         acuity: A column of severity scores. A negative score, such as SAPS-I's -1, is unknown.
-        patient: A column of patient ids. By default, each record's subject, or else its name.
+        patient: A column of patient ids. By default one with a usual name, such as "patient" or
+            "subject_id"; without that, each record's subject, or else its name.
         channels: Their names. ``"map:nibp_map"`` takes the second in steps that lack the first.
         step: Seconds between samples.
         first: Use this many seconds from each record's start.
@@ -58,6 +60,10 @@ def series_from_records(
             "step must be positive, and neither it nor min_valid may exceed first; "
             f"got {step:g}, {min_valid:g} and {first:g} s"
         )
+    present = {fold(str(column)): column for column in outcomes.columns}
+    patient = patient or next(
+        (present[n] for n in map(fold, SUBJECT_COLUMNS) if n in present), None
+    )
     table = _checked_outcomes(outcomes, outcome, acuity, patient)
     sources = _checked_sources(records, channels)
     limits = {**PLAUSIBLE, **_checked_limits(plausible or {}, sources)}

@@ -1,17 +1,20 @@
 """A user's table of outcomes and scores, one row a record."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from physio_ext.io.cells import numbers
-from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
+from physio_ext.io.channels import fold
+from physio_ext.io.record import Record
+from physio_ext.io.sheet import RECORD_COLUMNS, SUBJECT_COLUMNS, Source, read_sheet
 
 
 def read_outcomes(
     path: Source,
     columns: Sequence[str],
     *,
+    records: Mapping[str, Record] | None = None,
     record: str | None = None,
     patient: str | None = None,
     decimal: str | None = None,
@@ -23,17 +26,23 @@ def read_outcomes(
     are NaN; yes/no and true/false are 1 and 0.
 
     Args:
+        records: The records that these are the outcomes of. The table must then have the column
+            that names them, so that a stay is never given the outcome of a like-numbered patient.
         record: The column of record names, where its name is not a usual one.
-        patient: A column of patient ids, returned as text in the column "patient".
+        patient: A column of patient ids, where its name is not a usual one. The ids are
+            returned as text in the column "patient".
         decimal, encoding: As for `read_table`.
     """
     columns = [columns] if isinstance(columns, str) else list(columns)
-    if patient is not None and "patient" in columns:
-        raise ValueError("columns must not include 'patient' when patient= is given")
+    if "patient" in columns:
+        raise ValueError("columns must not include 'patient', which is kept for patient ids")
     sheet = read_sheet(path, [*columns, *([record] if record else RECORD_COLUMNS)], encoding)
-    record = sheet.find(record, RECORD_COLUMNS)
+    key = next((each.id_column for each in (records or {}).values()), None)
+    stem = fold(key or "").removesuffix("id")  # "record" and "RecordID" are one thing.
+    record = sheet.find(record, (key, stem, f"{stem}id") if key else RECORD_COLUMNS)
     if record is None:
-        raise sheet.missing("no record column; name it with record=")
+        like = f" that matches the recordings' {key!r}" if key else ""
+        raise sheet.missing(f"no record column{like}; name it with record=")
     codes, names = sheet.labels(record)
     if len(names) < len(codes):
         again = pd.Index(codes).duplicated().argmax()
@@ -44,7 +53,7 @@ def read_outcomes(
         {name: numbers(sheet, sheet.require(name), decimal, truth_words=True) for name in columns},
         index=pd.Index(names, name="record"),
     )
-    if patient is not None:
-        codes, patients = sheet.labels(sheet.require(patient))
+    if patient := sheet.find(patient, (n for n in SUBJECT_COLUMNS if fold(n) != fold(record))):
+        codes, patients = sheet.labels(patient)
         outcomes["patient"] = [patients[code] for code in codes]
     return outcomes

@@ -17,7 +17,8 @@ class Record(Mapping[str, Signal]):
     signal once. Zero becomes NaN in the standard numerics. `aliases` maps source names to the
     names they should have, or to None for no standard name, and overrides `ALIASES`.
 
-    `start` is the date and time of second zero, if known; `subject` identifies the patient.
+    `start` is the date and time of second zero, if known; `subject` identifies the patient;
+    `id_column` is the column that `name` came from, if it came from a table.
     """
 
     def __init__(
@@ -27,9 +28,10 @@ class Record(Mapping[str, Signal]):
         *,
         start: datetime | None = None,
         subject: str | None = None,
+        id_column: str | None = None,
         aliases: Aliases | None = None,
     ) -> None:
-        self.name, self.start, self.subject = name, start, subject
+        self.name, self.start, self.subject, self.id_column = name, start, subject, id_column
         signals = list(signals)
         if not all(isinstance(signal, Signal) and signal.source_name for signal in signals):
             raise TypeError(

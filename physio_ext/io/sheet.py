@@ -28,7 +28,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_ROWS = 50  # The header lies within this many rows that are not empty.
 
 # Default names of the columns that identify a row, the most specific first.
-SUBJECT_COLUMNS = ("subject_id", "subject", "patient_id", "patient")
+SUBJECT_COLUMNS = ("subject_id", "subject", "patient_id", "patient", "mrn")
 RECORD_COLUMNS = (
     *("record", "record_id", "record_name", "case_id", "case", "stay_id", "icustay_id", "stay"),
     *("hadm_id", "encounter_id", "id", *SUBJECT_COLUMNS),

@@ -110,7 +110,12 @@ def read_table(
     subjects = _one_each(sheet, subject, codes, "subject of its record") if subject else {}
     return {
         name: Record(
-            name, signals[i], start=rows.starts[i], subject=subjects.get(i), aliases=aliases
+            name,
+            signals[i],
+            start=rows.starts[i],
+            subject=subjects.get(i),
+            id_column=record or None,
+            aliases=aliases,
         )
         for i, name in enumerate(names)
     }

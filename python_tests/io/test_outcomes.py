@@ -54,3 +54,10 @@ def test_challenge2012_outcomes_cover_its_records(real_data):
     outcomes = read_outcomes(folder / "outcomes.csv", ["in-hospital_death", "SAPS-I"])
     assert (len(outcomes), outcomes["in-hospital_death"].sum()) == (4000, 554)
     assert set(read_table(folder / "vitals.csv.gz", channels=["hr"])) <= set(outcomes.index)
+
+
+def test_outcomes_are_named_by_the_column_that_names_the_records(read, tmp_path):
+    (tmp_path / "vitals.csv").write_text("patient,time,hr\n1,0,70\n2,0,80\n")
+    records = read_table(tmp_path / "vitals.csv")
+    outcomes = read("id,PatientID,died\n1,2,1\n2,1,0\n", ["died"], records=records)
+    assert outcomes["died"].to_dict() == {"1": 0, "2": 1}
