@@ -43,7 +43,7 @@ def svar_cnn(
     outcomes: Annotated[Path, Option(help="A table with one row a record.", metavar="FILE")],
     outcome_column: Annotated[str, Option(help="Its column of 0 and 1.")],
     out: Out,
-    acuity_column: Annotated[str | None, Option(help="A score; negative is unknown.")] = None,
+    acuity_column: Annotated[str | None, Option(help="A severity score.")] = None,
     patient_column: Annotated[str | None, Option(help="Patient ids in the outcomes.")] = None,
     id_column: Annotated[str | None, Option(help="Record names in the outcomes.")] = None,
     record_column: Annotated[str | None, Option(help="Record names in TABLE.")] = None,

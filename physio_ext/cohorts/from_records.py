@@ -46,7 +46,8 @@ def series_from_records(
         records: By name, as from ``read_table``.
         outcomes: Indexed by record name, as from ``read_outcomes``.
         outcome: The column of 0 and 1. A record whose cell is empty is left out.
-        acuity: A column of severity scores. A negative score, such as SAPS-I's -1, is unknown.
+        acuity: A column of severity scores. If it has just one negative value, such as SAPS-I's
+            -1, that is the code for unknown.
         patient: A column of patient ids. By default one with a usual name, such as "patient" or
             "subject_id"; without that, each record's subject, or else its name.
         channels: Their names. ``"map:nibp_map"`` takes the second in steps that lack the first.
@@ -93,7 +94,7 @@ def series_from_records(
     return SeriesCohort(
         series.values(),
         table[outcome],
-        acuity=None if acuity is None else table[acuity].where(table[acuity] >= 0),
+        acuity=None if acuity is None else table[acuity],
         patients=table[patient] if patient else [records[name].subject or name for name in series],
         names=list(series),
         acuity_name=acuity or "",
@@ -117,6 +118,8 @@ def _checked_outcomes(
         )
     for column in filter(None, (outcome, acuity)):
         table[column] = as_numbers(table[column], f"column {column!r}")
+    if acuity and table[acuity][table[acuity] < 0].nunique() == 1:
+        table[acuity] = table[acuity].where(table[acuity] >= 0)
     labels = table[outcome].dropna()
     if (wrong := labels[~labels.isin((0, 1))]).size:
         raise ValueError(

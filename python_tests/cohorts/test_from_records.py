@@ -99,3 +99,10 @@ def test_challenge2012_accounts_for_all_4000_stays(real_data):
     assert len(cohort) > 3800
     assert np.nanmin(cohort.acuity) >= 0
     assert max(map(len, cohort.series)) == 49
+
+
+def test_a_score_whose_scale_goes_below_zero_keeps_its_values():
+    outcomes = pd.DataFrame({"died": [0, 0, 1], "logit": [-2.5, -1, 0.5]}, index=list("abc"))
+    records = dict.fromkeys("abc", record(map=[70, 71, 72]))
+    cohort = series_from_records(records, outcomes, "died", acuity="logit", **GRID)
+    assert cohort.acuity.tolist() == [-2.5, -1, 0.5]
