@@ -1,5 +1,6 @@
 """The ``physio-ext`` command. Commands import what they need, so that ``--help`` is quick."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,6 +50,11 @@ def svar_cnn(
     record_column: Annotated[str | None, Option(help="Record names in TABLE.")] = None,
     time_column: Annotated[str | None, Option(help="Times in TABLE.")] = None,
     time_unit: Annotated[str | None, Option(help="Of elapsed times: ms, s, min, h or d.")] = None,
+    time_format: Annotated[str | None, Option(help="A strptime format, unix or excel.")] = None,
+    channel_column: Annotated[str | None, Option(help="Channel names in a long TABLE.")] = None,
+    value_column: Annotated[str | None, Option(help="Readings in a long TABLE.")] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark of both tables.")] = None,
+    encoding: Annotated[str, Option(help="Of both tables.")] = "utf-8",
     channels: Annotated[
         str, Option(help="Comma-separated. In hr,map:nibp_map the cuff fills steps without map.")
     ] = "map",
@@ -101,10 +107,29 @@ def svar_cnn(
         )
         check_folder(out, OUTPUTS)
         columns = list(filter(None, (outcome_column, acuity_column)))
-        records = read_table(table, record=record_column, time=time_column, time_unit=time_unit)
-        labels = read_outcomes(
-            outcomes, columns, records=records, record=id_column, patient=patient_column
-        )
+        with _hints_as_flags(record="--record-column"):
+            records = read_table(
+                table,
+                record=record_column,
+                time=time_column,
+                channel=channel_column,
+                value=value_column,
+                channels=[name.strip() for name in re.split("[,:]", channels)],
+                time_unit=time_unit,
+                time_format=time_format,
+                decimal=decimal,
+                encoding=encoding,
+            )
+        with _hints_as_flags(record="--id-column"):
+            labels = read_outcomes(
+                outcomes,
+                columns,
+                records=records,
+                record=id_column,
+                patient=patient_column,
+                decimal=decimal,
+                encoding=encoding,
+            )
         cohort = series_from_records(
             records,
             labels,
@@ -139,9 +164,9 @@ def _run_svar_cnn(cohort: "SeriesCohort", out: Path, **options: Any) -> None:
 def _seconds(text: str, option: str) -> float:
     import pandas as pd
 
-    # pandas reads a bare number as nanoseconds.
+    # pandas reads a bare number as nanoseconds, and 1,5h as 15h.
     seconds = pd.to_timedelta(text, errors="coerce").total_seconds()
-    if not text[-1:].isalpha() or not seconds > 0:
+    if not text[-1:].isalpha() or "," in text or not seconds > 0:
         raise ValueError(f"{option} must be a duration such as 30s, 5min or 8h, got {text!r}")
     return seconds
 
@@ -153,6 +178,19 @@ def _limits(text: str) -> tuple[str, tuple[float, float]]:
     except ValueError:
         raise ValueError(f"--plausible must look like map=20:200, got {text!r}") from None
     return name, (low, high)
+
+
+@contextmanager
+def _hints_as_flags(record: str) -> Iterator[None]:
+    """Where a reader's error names a keyword argument, name the flag that sets it."""
+    flags = {f"{name}=": f"--{name}-column=" for name in ("time", "channel", "value")}
+    flags |= {"time_unit": "--time-unit", "time_format": "--time-format"}
+    flags |= {"decimal=": "--decimal=", "encoding=": "--encoding=", "record=": f"{record}="}
+    try:
+        yield
+    except ValueError as error:
+        hints = f"(?<= )({'|'.join(flags)})"
+        raise ValueError(re.sub(hints, lambda hint: flags[hint[0]], str(error))) from None
 
 
 @contextmanager

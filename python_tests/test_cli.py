@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -66,7 +67,9 @@ def test_the_study_runs_from_tables(tmp_path):
         ("--outcomes nowhere.csv", "nowhere.csv"),
         ("--outcome-column death", "death"),
         ("--outcome-column who", "column 'who' must be 0 or 1"),
-        ("--channels hr", "no record has a channel 'hr'"),
+        ("--channels hr", "no channel 'hr'; the channels are ['MAP']"),
+        ("--encoding klingon", "unknown encoding: klingon"),
+        ("--step 1,5min", "--step must be a duration"),
         ("--step 60", "--step must be a duration such as 30s, 5min or 8h, got '60'"),
         ("--first soon", "--first must be a duration"),
         ("--window 1s", "window must be an integer of at least 1"),
@@ -111,3 +114,16 @@ def test_records_are_not_joined_to_ids_of_another_kind():
     outcomes.to_csv("outcomes.csv", index=False)
     assert "no record column that matches the recordings' 'record'" in invoke(STUDY).stderr
     assert invoke(f"{STUDY} --id-column subject_id").exit_code == 0
+
+
+def test_an_ambiguous_table_is_read_with_the_flags_that_the_errors_name():
+    wide = pd.read_csv("vitals.csv")
+    times = [f"01/02/2024 08:{second // 60:02}" for second in wide["time"]]
+    rows = wide.assign(time=times, channel="MAP").rename(columns={"MAP": "Größe"})
+    unused = f"1,{times[0]},sinus,Rhythm\n"
+    Path("vitals.csv").write_text(rows.to_csv(index=False) + unused, encoding="cp1252", newline="")
+    command = f"{STUDY} --value-column Größe"
+    for flag, value in [("--encoding", "cp1252"), ("--time-format", "'%d/%m/%Y %H:%M'")]:
+        assert flag in invoke(command).stderr
+        command += f" {flag} {value}"
+    assert invoke(command).exit_code == 0

@@ -125,7 +125,7 @@ def read_sheet(source: Source, expected: Iterable[str], encoding: str) -> Sheet:
             f"{path}: not {encoding} text; save it as UTF-8, or pass its encoding, "
             "such as encoding='cp1252' or 'utf-16'"
         ) from error
-    except (OSError, csv.Error, pa.ArrowException) as error:
+    except (OSError, LookupError, csv.Error, pa.ArrowException) as error:
         raise ValueError(f"{path}: cannot be read as a table: {error}") from error
 
 
