@@ -31,7 +31,7 @@ _HEADER_ROWS = 50  # The header lies within this many rows that are not empty.
 SUBJECT_COLUMNS = ("subject_id", "subject", "patient_id", "patient", "mrn")
 RECORD_COLUMNS = (
     *("record", "record_id", "record_name", "case_id", "case", "stay_id", "icustay_id", "stay"),
-    *("hadm_id", "encounter_id", "id", *SUBJECT_COLUMNS),
+    *("hadm_id", "encounter_id", "admission_id", "visit_id", "id", *SUBJECT_COLUMNS),
 )
 
 

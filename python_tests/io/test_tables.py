@@ -257,3 +257,10 @@ def test_challenge2012_gives_hourly_means_since_admission(real_data):
         hourly = {r: records[r][name].resample(1 / 3600).values for r in rows["record"].unique()}
         assert_allclose([hourly[r][hour] for r, hour in expected.index], expected)
         assert sum(np.isfinite(values).sum() for values in hourly.values()) == len(expected)
+
+
+@pytest.mark.parametrize("column", ["admission_id", "Visit ID"])
+def test_a_patients_stays_are_not_averaged_together(column):
+    table = pd.DataFrame({"patient": "p", column: ["a", "b"], "time": 0, "hr": [60, 100]})
+    found = [(one.subject, *one["hr"].values) for one in read_table(table).values()]
+    assert found == [("p", 60), ("p", 100)]
