@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV
 
+import challenge2009
 import physio_ext as px
 from physio_ext.models.switching_var import seeding
 from physio_ext.models.switching_var.batches import Batches
@@ -302,3 +303,10 @@ def test_needs_a_fit_with_the_same_channels(model):
         clone(model).predict([np.zeros((9, 2))])
     with pytest.raises(ValueError, match="series has 1 channels, but the model has 2"):
         model.predict([np.zeros(9)])
+
+
+def test_held_out_score_on_real_pressures(real_data):
+    train, held_out = challenge2009.split(real_data / "challenge2009" / "vitals.csv.gz")
+    assert len(train) + len(held_out) == 824
+    assert px.SwitchingVAR(1).fit(train).score(held_out) == pytest.approx(-3.33, abs=0.01)
+    assert px.SwitchingVAR(random_state=0).fit(train).score(held_out) > -2.24
