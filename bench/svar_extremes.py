@@ -23,6 +23,11 @@ def spiked_and_sparse(y: Tensor, transition: Tensor) -> None:
     transition.masked_fill_(_DISTANCE > 1, 0)
 
 
+def spiked_and_ordered(y: Tensor, transition: Tensor) -> None:
+    spiked(y, transition)
+    transition.triu_()
+
+
 CHANGES: dict[str, Callable[[Tensor, Tensor], object]] = {
     "Ordinary": lambda y, transition: None,
     "A 50-sigma spike every 200 steps": spiked,
@@ -33,6 +38,7 @@ CHANGES: dict[str, Callable[[Tensor, Tensor], object]] = {
     "Most transitions zero": lambda y, transition: transition.masked_fill_(_DISTANCE > 1, 0),
     "Most transitions zero, and the spikes": spiked_and_sparse,
     "Modes in a fixed order, which the data contradicts": lambda y, transition: transition.triu_(),
+    "Modes in a fixed order, and the spikes": spiked_and_ordered,
 }
 
 

@@ -19,13 +19,15 @@ class GivenEmissions : public Emissions<T> {
   void open(const Tile& tile) override { tile_ = tile; }
 
   // Values are checked here, while they are in cache, and not in a pass of their own.
-  void fill(Index first, int count, T* rows) override {
+  bool fill(Index first, int count, T* rows) override {
     gather_rows(layout_, tile_, log_emission_, first, count, rows);
-    auto ordinary = Vec<T>{} == 0;
+    auto ordinary = Vec<T>{} == 0, ruled_out = ~ordinary;
     for (Index i = 0; i < count * layout_.plane_size(); i += L::kWidth) {
       ordinary &= load(rows + i) < kInfinity<T>;
+      ruled_out |= load(rows + i) == -kInfinity<T>;
     }
     if (any_lane(~ordinary)) clear_gaps(first, count, rows);
+    return any_lane(ruled_out);
   }
 
  private:

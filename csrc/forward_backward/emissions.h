@@ -40,8 +40,8 @@ class Emissions {
   // Starts a tile. A sequence that `close` left out may come again in another.
   virtual void open(const Tile& tile) = 0;
   // Writes the log-densities of a block: 0 where a step has no evidence or is past a length.
-  // `rows` has room for kBlock steps.
-  virtual void fill(Index first, int count, T* rows) = 0;
+  // `rows` has room for kBlock steps. Returns whether the block rules any mode out, with -inf.
+  virtual bool fill(Index first, int count, T* rows) = 0;
   // Takes a block's smoothed marginals or, in the backward pass, the gradient of its log-densities.
   virtual void absorb(Index /*first*/, int /*count*/, const T* /*rows*/) {}
   // Adds what was absorbed from these lanes to the sums of a shard (threads.h).

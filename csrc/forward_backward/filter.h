@@ -62,9 +62,11 @@ class Filter : public Forward<Stored, L> {
     for (int t = 0; t < count; ++t) {
       T* a = record(first + t);
       V least = splat<V>(1);
-      layout_.multiply(
-          a, this->transition_.data(), layout_.modes, N::zero(),
-          [&](int v, N prediction) { least = min(layout_.padded(prediction.x, v, 1), least); });
+      layout_.multiply(a, this->transition_.data(), layout_.modes, N::zero(),
+                       [&](int v, N prediction) {
+                         const V inexact = prediction.x > this->unreachable_ ? prediction.x : least;
+                         least = min(layout_.padded(inexact, v, 1), least);
+                       });
       least = -L::largest(-least) * scale(layout_, a).x;
       const auto harmless = needed(first + t) < least || T(t) >= left;
       for (int lane = 0; lane < L::kSequences; ++lane) {

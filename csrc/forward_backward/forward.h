@@ -140,6 +140,7 @@ class Forward {
   Buffer<Stored> block_;  // log-densities going forwards; then free for a block of results
   Tile tile_;
   T floor_ = N::kFloor;
+  T unreachable_ = -1;  // a prediction up to this is exact, and gets no floor
   // Dual numbers follow the direction grad_marginals × rate_scale_.
   V rate_scale_{};
 
@@ -165,7 +166,7 @@ class Forward {
 
   // Writes the records of one block.
   __attribute__((noinline)) void advance(Index first, int count) {
-    emissions_.fill(first, count, block_.data());
+    const bool rules_out = emissions_.fill(first, count, block_.data());
     if (kIsDual<N> && problem_.grad_marginals) {
       gather_rows(rows_, tile_, problem_.grad_marginals, first, count, rates_.data());
     }
@@ -191,6 +192,11 @@ class Forward {
                         // The next block's records, while this loop leaves the memory bus idle.
                         __builtin_prefetch(a + kBlock * stride + v * 2 * L::kWidth, 1, 2);
                       });
+      // A mode that its density rules out gives its floor back.
+      for (int v = 0; N::kFloor > 0 && rules_out && v < layout.vectors(); ++v) {
+        const V log_density = load_as<T>(&block_[t * block_stride + v * L::kWidth]);
+        layout.set(a, v, choose(log_density == -kInfinity<T>, N::zero(), layout.get(a, v)));
+      }
       sums_[t] = sum = L::total(sum);
       r = sum.reciprocal();
       L::store_number(scale_of(layout, a), L::kWidth, r);
@@ -237,7 +243,6 @@ class Forward {
     }
   }
 
-  T unreachable_ = -1;  // a prediction up to this gets no floor
   Buffer<Stored> rates_;
   Buffer<T> records_, checkpoints_;
   Index chunk_start_ = 0, chunk_size_ = 0;

@@ -94,7 +94,7 @@ class SvarEmissions : public Emissions<T> {
     for (int lane = 0; problem_.grad_y && lane < tile.size; ++lane) clear_grad_y(lane);
   }
 
-  void fill(Index first, int count, T* rows) override {
+  bool fill(Index first, int count, T* rows) override {
     features_.read(tile_, first);
     features_.refuse_infinities(tile_, first);
     const L layout = layout_;
@@ -107,6 +107,7 @@ class SvarEmissions : public Emissions<T> {
                 : L::per_sequence(evidence + t * L::kSequences) * layout.parameter(log_peaks, v).x;
       layout.set(row, v, {so_far - residual * residual});
     });
+    return false;
   }
 
   void absorb(Index first, int count, const T* rows) override {

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 # Not a ContextVar, which torch.compile(fullgraph=True) cannot trace.
 _thread = threading.local()
@@ -25,5 +27,11 @@ def backend(name: Literal["native", "reference"]) -> Iterator[None]:
 
 
 def uses_reference(tensor: Tensor) -> bool:
-    """Whether the reference was asked for, or the tensor's device has no kernel."""
-    return getattr(_thread, "reference", False) or not (tensor.is_cpu or tensor.is_meta)
+    """Whether the reference was asked for, or is the only way to serve this call."""
+    return (
+        getattr(_thread, "reference", False)
+        or not (tensor.is_cpu or tensor.is_meta)
+        # torch.library has no forward-mode rule, and would give a derivative of 0 without a word.
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )

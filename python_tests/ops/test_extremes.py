@@ -84,6 +84,14 @@ def test_denormal_probabilities_count(batch, dtype):
     assert arguments["transition"][0, 1] * 2 > 0, "the kernel left denormals switched off"
 
 
+@BATCHES
+def test_a_mode_that_is_ruled_out_has_probability_zero(batch, dtype):
+    arguments = Case(batch, 40, 3).chain(dtype)
+    arguments["log_emission"][0, 5:, 1] = -torch.inf
+    for function in ops.forward_backward, ops.forward_filter:
+        assert not function(**arguments).marginals[0, 5:, 1].any()
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_sparse_chains_with_strong_evidence(seed, dtype):
     modes, draw = 2 + seed, drawer(seed)

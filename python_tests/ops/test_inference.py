@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 from kernel_cases import (
     CASES,
@@ -141,3 +142,17 @@ def test_a_missing_derivative_raises_and_the_reference_backend_has_it():
         gradients(ops.forward_filter, arguments)
     with ops.backend("reference"):
         assert second_derivative().abs().sum() > 0
+
+
+def test_function_transforms_and_forward_mode_get_true_derivatives():
+    arguments = Case(2, 9, 3).chain()
+    logs = arguments.pop("log_emission")
+    marginals = ops.forward_backward(logs, **arguments).marginals
+
+    def total(logs):
+        return ops.forward_backward(logs, **arguments).log_likelihood.sum()
+
+    torch.testing.assert_close(torch.func.grad(total)(logs), marginals)
+    with forward_ad.dual_level():
+        slope = forward_ad.unpack_dual(total(forward_ad.make_dual(logs, logs.clone()))).tangent
+    torch.testing.assert_close(slope, (marginals * logs).sum())
