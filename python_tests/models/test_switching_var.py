@@ -2,6 +2,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.signal
 import torch
 from scipy.optimize import linear_sum_assignment
 from sklearn.base import clone
@@ -290,6 +291,8 @@ def test_bad_series(model, bad, error, message):
         {"variance_floor": 0},
         {"transition_prior": -1},
         {"dtype": "float16"},
+        {"fit_intercept": "no"},
+        {"random_state": "seed"},
     ],
     ids=str,
 )
@@ -310,3 +313,35 @@ def test_held_out_score_on_real_pressures(real_data):
     assert len(train) + len(held_out) == 824
     assert px.SwitchingVAR(1).fit(train).score(held_out) == pytest.approx(-3.33, abs=0.01)
     assert px.SwitchingVAR(random_state=0).fit(train).score(held_out) > -2.24
+
+
+@pytest.mark.parametrize("unit", [1, 0.133])
+def test_modes_do_not_learn_the_grid_of_rounded_values(unit):
+    y = scipy.signal.detrend(simulate(20, 400)[0].round() * unit, axis=1)
+    model = px.SwitchingVAR(12, fit_intercept=True, random_state=0).fit(y)
+    assert np.linalg.eigvalsh(model.covariances_).min() > 0.99 * unit**2 / (2 * np.pi)
+
+
+def test_unrounded_values_keep_a_mode_far_quieter_than_the_rest():
+    y = np.random.default_rng(0).normal(size=(10, 400, 1))
+    y[:, 100:160] *= 0.03
+    model = px.SwitchingVAR(2, 0, random_state=0).fit(y)
+    np.testing.assert_allclose(np.sort(model.covariances_.ravel()), [0.03**2, 1], rtol=0.15)
+
+
+def test_an_idle_mode_takes_half_of_a_busy_one(monkeypatch):
+    y = simulate(20, 400)[0]
+    best = px.SwitchingVAR(3, 2, random_state=0).fit(y).score(y)
+    y[0, 100:104] = 40  # holds a mode that starts out wide, leaving two for three
+    cluster = seeding.cluster
+
+    def with_a_wide_mode(stretches, regression, n_modes, random):
+        moments = cluster(stretches, regression, n_modes, random)
+        if n_modes == 4:
+            moments[:2] = np.diag([200, 200, 1, 1, 1, 1, 1])
+        return moments
+
+    monkeypatch.setattr(seeding, "cluster", with_a_wide_mode)
+    model = px.SwitchingVAR(4, 2, random_state=0).fit(y)
+    assert model.n_reseeded_ >= 1
+    assert model.score(y[1:]) == pytest.approx(best, abs=0.02)

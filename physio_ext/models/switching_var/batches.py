@@ -15,7 +15,6 @@ Series = Iterable[Any]
 _FLOAT32_REACH = 1e4
 # Squares of values and their sums must stay finite.
 _LARGEST_VALUE = 1e100
-_STEPS_FOR_UNIT = 50_000
 
 
 def as_arrays(series: Series) -> list[np.ndarray]:
@@ -64,33 +63,6 @@ def _as_numpy(item: Any, name: str) -> np.ndarray:
     return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
 
 
-def measure(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's typical change in a step and its typical level, both robust to artefacts.
-
-    The change is the upper quartile of those that are not zero, so flat lines do not shrink it.
-    """
-    stride = sum(map(len, arrays)) // _STEPS_FOR_UNIT + 1
-    units: list[Any] = []
-    levels: list[Any] = []
-    for channel in range(arrays[0].shape[1]):
-        for step in dict.fromkeys((stride, 1)):  # every step, if a sample finds too little
-            before = np.concatenate([a[:-1:step, channel] for a in arrays], dtype=np.float64)
-            after = np.concatenate([a[1::step, channel] for a in arrays], dtype=np.float64)
-            with np.errstate(invalid="ignore", over="ignore"):  # `Batches` refuses infinities
-                changes = np.abs(after - before)
-            moving = np.isfinite(changes) & (changes > 0)
-            if moving.sum() >= 100:
-                break
-        if moving.any():
-            units.append(np.quantile(changes[moving], 0.75))
-            levels.append(np.median(after[moving]))
-        else:
-            values = np.concatenate([a[np.isfinite(a[:, channel]), channel] for a in arrays])
-            units.append(np.abs(values).max(initial=0) or 1)
-            levels.append(np.median(values) if len(values) else 0)
-    return np.array(units, np.float64), np.array(levels, np.float64)
-
-
 class Batch(NamedTuple):
     members: np.ndarray  # [B], positions in the user's list
     y: Tensor  # [B,T,D], NaN past a length
@@ -137,6 +109,8 @@ class Batches:
             y -= origin
             y /= unit
             fitting = np.float32 if _reach(y) < _FLOAT32_REACH else np.float64
+            if dtype == "float32" and _reach(y) > _FLOAT32_REACH**3:
+                raise ValueError("series has values too far apart for dtype='float32'")
             packed = torch.from_numpy(y.astype(dtype or fitting, copy=False))
             self.batches.append(Batch(members, packed, torch.from_numpy(lengths[members])))
 

@@ -14,8 +14,16 @@ from physio_ext.models.switching_var.regression import Regression
 
 # A mode that is expected to explain less than half a step is dead.
 _DEAD = 0.5
+# One with less than this share of the mean occupancy is idle.
+_IDLE = 0.4
+# Moving an idle mode must gain this many nats a step.
+_WORTHWHILE = 1e-3
+_SPLITS_TRIED = 2
 # How often a new mode is entered or left.
 _SWITCHING = 0.1
+
+
+Report = Callable[[float], None]
 
 
 class Run(NamedTuple):
@@ -37,25 +45,62 @@ class EM:
     def __post_init__(self) -> None:
         self.steps = self.data.count_evidence(self.regression.order)
 
-    def run(self, random: np.random.RandomState, report: Callable[[float], None]) -> Run:
+    def run(self, random: np.random.RandomState, report: Report) -> Run:
         k = self.n_modes
         stretches = seeding.draw_stretches(self.data, self.regression, 96 + 4 * k, random)
-        residuals, covariances = self.regression.solve(
-            seeding.cluster(stretches, self.regression, k, random)
-        )
-        coefficients, intercepts = self.regression.unpack(residuals)
+        moments = seeding.cluster(stretches, self.regression, k, random)
         sticky = (1 - _SWITCHING) * np.eye(k) + _SWITCHING / k
-        model = Parameters(coefficients, covariances, sticky, np.full(k, 1 / k), intercepts)
+        start = self._maximise(np.ones(k), sticky, moments)._replace(transition=sticky)
+        best = self._iterate(Run(start, [], False, 0), stretches, random, report)
 
-        history: list[float] = []
-        converged, reseeded = False, 0
+        while best.converged and (better := self._split(best, stretches, random, report)):
+            best = better
+        return best
+
+    def _split(
+        self, run: Run, stretches: np.ndarray, random: np.random.RandomState, report: Report
+    ) -> Run | None:
+        """A better run, if one comes of giving an idle mode half of a busy one's work.
+
+        EM often settles with one mode covering two and another all but unused.
+        """
+        _, first, counts, moments = self._expect(run.parameters)
+        occupancy = moments[:, -1, -1]
+        idle, *others = occupancy.argsort().tolist()
+        if occupancy[idle] > _IDLE * occupancy.mean():
+            return None
+        for busy in others[: -_SPLITS_TRIED - 1 : -1]:
+            own = seeding.served_by(busy, moments, stretches, self.regression)
+            if len(own) < 2:
+                continue
+            new_counts, new_moments = counts.copy(), moments.copy()
+            new_moments[busy], half = seeding.cluster(own, self.regression, 2, random)
+            _reseed(idle, new_counts, new_moments, half)
+            start = self._maximise(first, new_counts, new_moments)
+            trial = self._iterate(
+                Run(start, run.history, False, run.reseeded + 1), stretches, random, report
+            )
+            if trial.converged and trial.history[-1] > run.history[-1] + _WORTHWHILE:
+                return trial
+        return None
+
+    def _iterate(
+        self,
+        run: Run,
+        stretches: np.ndarray,
+        random: np.random.RandomState,
+        report: Report,
+    ) -> Run:
+        """Continue a run until it converges or reaches `max_iter`."""
+        k = self.n_modes
+        model, history, converged, reseeded = run._replace(history=run.history.copy())
         while not converged and len(history) < self.max_iter:
             score, first, counts, moments = self._expect(model)
             converged = bool(history) and abs(score - history[-1]) < self.tol
             history.append(score)
             report(score)
             occupancy = moments[:, -1, -1]
-            for mode in np.flatnonzero(occupancy < min(_DEAD, occupancy.max())).tolist():
+            for mode in np.flatnonzero(occupancy < min(_DEAD, occupancy.max())):
                 # The budget lets EM settle when the data has no use for so many modes.
                 if reseeded < k and len(history) < self.max_iter:
                     _reseed(mode, counts, moments, stretches[random.randint(len(stretches))])
@@ -85,8 +130,10 @@ class EM:
         return Parameters(coefficients, covariances, transition, first / first.sum(), intercepts)
 
 
-def _reseed(mode: int, counts: np.ndarray, moments: np.ndarray, stretch: np.ndarray) -> None:
-    """Give a dead mode the dynamics of a stretch, and a way in from every other mode."""
+def _reseed(
+    mode: int | np.integer, counts: np.ndarray, moments: np.ndarray, stretch: np.ndarray
+) -> None:
+    """Give a mode the dynamics of a stretch, and a way in from every other mode."""
     moments[mode] = stretch
     counts[:, mode] = counts.sum(1) * _SWITCHING / len(counts) / 10
     counts[mode] = 1

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
+from types import NoneType
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from physio_ext import ops
 from physio_ext.models.storage import load_model, save_model
-from physio_ext.models.switching_var.batches import Batches, Series, as_arrays, measure
+from physio_ext.models.switching_var.batches import Batches, Series, as_arrays
 from physio_ext.models.switching_var.em import EM
 from physio_ext.models.switching_var.parameters import Parameters
 from physio_ext.models.switching_var.regression import Regression
+from physio_ext.models.switching_var.scales import measure
 
 _FORMAT, _VERSION = "physio_ext.SwitchingVAR", 1
 _SAVED_FACTS = "n_iter_", "converged_", "n_reseeded_"
@@ -47,7 +49,8 @@ class SwitchingVAR(BaseEstimator):
         tol: a start has converged when an iteration changes the mean log-likelihood a step by
             less. With 0 it runs `max_iter` iterations and does not warn.
         variance_floor: the least noise variance in any direction, as a share of the square of
-            each channel's typical change in a step.
+            each channel's typical change in a step. For rounded values, such as a heart rate in
+            whole beats, it is raised to match the rounding.
         transition_prior: a count added to every transition and first mode, so none is impossible.
         dtype: the kernels' precision, "float32" or "float64". None is float32, unless values lie
             so far from zero that it would blur their changes. Sums and parameters are float64.
@@ -62,7 +65,7 @@ class SwitchingVAR(BaseEstimator):
         initial_: [K].
         history_: the training score before each iteration of the start that was kept.
         n_iter_, converged_, n_reseeded_: its iterations, whether it converged, and how many times
-            a dead mode was given new dynamics.
+            a dead or idle mode was given new dynamics.
     """
 
     def __init__(
@@ -97,11 +100,14 @@ class SwitchingVAR(BaseEstimator):
         arrays = as_arrays(series)
         channels = arrays[0].shape[1]
         self._check_settings(channels)
-        unit, level = measure(arrays)
+        unit, level, resolution = measure(arrays)
+        # A narrower mode would give a rounded value a probability above 1, and so would learn the
+        # grid that the values lie on.
+        floors = np.maximum(self.variance_floor, (resolution / unit) ** 2 / (2 * np.pi))
         origin = level if self.fit_intercept else 0.0
         em = EM(
             Batches(arrays, unit, origin, dtype=self.dtype),
-            Regression(channels, self.order, self.fit_intercept, self.variance_floor),
+            Regression(self.order, self.fit_intercept, floors),
             self.n_modes,
             self.transition_prior,
             self.max_iter,
@@ -216,7 +222,9 @@ class SwitchingVAR(BaseEstimator):
         for name, least in ("tol", 0), ("transition_prior", 0), ("variance_floor", 1e-30):
             if not np.isfinite(check_scalar(getattr(self, name), name, Real, min_val=least)):
                 raise ValueError(f"{name} must be finite")
-        if self.dtype not in (None, "float32", "float64"):
+        check_scalar(self.fit_intercept, "fit_intercept", (bool, np.bool_))
+        check_scalar(self.random_state, "random_state", (Integral, np.random.RandomState, NoneType))
+        if not isinstance(self.dtype, str | None) or self.dtype not in (None, "float32", "float64"):
             raise ValueError(f"dtype must be None, 'float32' or 'float64', not {self.dtype!r}")
 
     def _adopt(self, model: Parameters) -> None:

@@ -10,9 +10,11 @@ _LEAST_EIGENVALUE = 1e-6
 class Regression:
     """Weighted least squares of y[t] on its lags, for series in units of their typical change."""
 
-    def __init__(self, channels: int, order: int, intercept: bool, variance_floor: float) -> None:
-        self.channels, self.order, self.intercept = channels, order, intercept
-        self.variance_floor = variance_floor
+    def __init__(self, order: int, intercept: bool, variance_floors: np.ndarray) -> None:
+        self.channels = channels = len(variance_floors)
+        self.order, self.intercept = order, intercept
+        self._floors = np.sqrt(np.outer(variance_floors, variance_floors))
+        self._least_floor = variance_floors.min()
         self.features = (order + 1) * channels + 1
         self._regressors = slice(channels, self.features - (not intercept))
         self._ridge = _RIDGE * np.eye(self.features)[self._regressors, self._regressors]
@@ -32,19 +34,19 @@ class Regression:
         d, regressors = self.channels, self._regressors
         mean = moments / moments[:, -1:, -1:]
         gram = mean[:, regressors, regressors]
-        ridge = self._ridge * (gram + self.variance_floor)
+        ridge = self._ridge * (gram + self._least_floor)
         residuals = np.zeros((len(mean), d, self.features))
         residuals[:, :, :d] = self._identity
         residuals[:, :, regressors] = -np.linalg.solve(gram + ridge, mean[:, regressors, :d]).mT
 
         covariances = residuals @ mean @ residuals.mT
         if d == 1:
-            return residuals, np.maximum(covariances, self.variance_floor)
+            return residuals, np.maximum(covariances, self._floors)
         # Raising the eigenvalues to a floor is the exact maximiser under that constraint.
-        values, vectors = np.linalg.eigh(covariances)
-        floor = np.maximum(_LEAST_EIGENVALUE * values[:, -1:], self.variance_floor)
+        values, vectors = np.linalg.eigh(covariances / self._floors)
+        floor = np.maximum(_LEAST_EIGENVALUE * values[:, -1:], 1)
         roots = vectors * np.sqrt(np.maximum(values, floor))[:, None]
-        return residuals, roots @ roots.mT
+        return residuals, roots @ roots.mT * self._floors
 
     def unpack(self, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The coefficients [K,P,D,D] and intercepts [K,D] in `solve`'s maps."""

@@ -61,6 +61,14 @@ def cluster(
     return pooled
 
 
+def served_by(
+    mode: int, moments: np.ndarray, stretches: np.ndarray, regression: Regression
+) -> np.ndarray:
+    """The stretches that this mode explains better than any other does."""
+    alive = np.flatnonzero(moments[:, -1, -1] > 0)
+    return stretches[alive[_costs(moments[alive], stretches, regression).argmin(0)] == mode]
+
+
 def _costs(fitted: np.ndarray, stretches: np.ndarray, regression: Regression) -> np.ndarray:
     """Minus the log-density a step of each stretch (columns) under each regression (rows)."""
     residuals, covariances = regression.solve(fitted)
