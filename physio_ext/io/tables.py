@@ -129,7 +129,7 @@ def _check_one_record(sheet: Sheet, used: list[str | None], aliases: Aliases | N
         if suspect and unknown and len(sheet.text(name).unique()) > 1:
             raise sheet.error(
                 f"no record column; pass record={name!r} if that names the records, "
-                "or record=False if the table is one record"
+                "or remove it if the table is one record"
             )
 
 
