@@ -33,7 +33,9 @@ def case(shape: tuple[int, ...], backward: bool) -> harness.Case:
         "PyTorch": px.reference.conv_relu_mean,
         "PyTorch, compiled": harness.compiled(px.reference.conv_relu_mean),
     }
-    return harness.Case({name: partial(run, function) for name, function in functions.items()})
+    contenders = {name: partial(run, function) for name, function in functions.items()}
+    # Rounding can put an activation on either side of the ReLU's kink.
+    return harness.Case(contenders, tolerance=0.02 if backward else 1e-5)
 
 
 if __name__ == "__main__":
