@@ -51,7 +51,7 @@ def case(shape: Shape, fused: bool, backward: bool) -> harness.Case:
         "dynamax": rivals.jitted(jax.grad(jax_loss, learned), [*arguments, weights]),
         "PyTorch": partial(in_torch, plain),
     }
-    # In float32, PyTorch's sum of the covariances' gradient over 650,000 steps is 2% off.
+    # In float32, PyTorch's sum of the covariances' gradient over 650,000 steps is 1-2% off.
     return harness.Case(contenders, tolerance=0.03)
 
 
