@@ -5,6 +5,9 @@ namespace physio_ext {
 
 void bind_conv_relu_mean(py::module_& module);
 void bind_forward_backward(py::module_& module);
+void bind_lstm(py::module_& module);
+void bind_segment_encoder(py::module_& module);
+void bind_segment_stats(py::module_& module);
 void bind_svar(py::module_& module);
 
 PYBIND11_MODULE(_C, module) {
@@ -12,10 +15,14 @@ PYBIND11_MODULE(_C, module) {
       .value("baseline", Isa::baseline)
       .value("avx2", Isa::avx2)
       .value("avx512", Isa::avx512);
+  module.def("vector_bytes", &vector_bytes);
   module.def("is_supported", &is_supported);
 
   bind_conv_relu_mean(module);
   bind_forward_backward(module);
+  bind_lstm(module);
+  bind_segment_encoder(module);
+  bind_segment_stats(module);
   bind_svar(module);
 }
 

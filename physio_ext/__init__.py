@@ -15,7 +15,17 @@ if find_spec(f"{__name__}._C") is None:
         "`pip install -e .` to use the source in place."
     )
 
-_SUBMODULES = ("cohorts", "evaluation", "io", "models", "ops", "reference", "studies", "training")
+_SUBMODULES = (
+    "cohorts",
+    "evaluation",
+    "io",
+    "models",
+    "nn",
+    "ops",
+    "reference",
+    "studies",
+    "training",
+)
 _HOMES = {
     "Record": "io",
     "Signal": "io",

@@ -17,21 +17,32 @@ namespace physio_ext {
 
 namespace py = pybind11;
 
-// The keyword argument `name` as a view, which is empty if the argument is absent or None.
+// The keyword argument `name`, or a null handle if it is absent or None.
+inline py::handle given(const py::kwargs& tensors, const char* name) {
+  const py::handle tensor = PyDict_GetItemString(tensors.ptr(), name);
+  return tensor.is_none() ? py::handle() : tensor;
+}
+
+// Attribute names are interned once: looking one up by a new string misses Python's caches.
+template <class T>
+T* address_of(py::handle tensor) {
+  static const py::handle data_ptr = PyUnicode_InternFromString("data_ptr");
+  return tensor ? reinterpret_cast<T*>(tensor.attr(data_ptr)().cast<std::uintptr_t>()) : nullptr;
+}
+
+// The keyword argument `name` as a view, which is empty if it was not given.
 template <class T, int kRank>
 void read(const py::kwargs& tensors, const char* name, View<T, kRank>& view) {
-  const py::handle tensor = PyDict_GetItemString(tensors.ptr(), name);
-  if (!tensor || tensor.is_none()) return;
-  // Interned once: looking an attribute up by a new string misses Python's caches.
   static const py::handle shape = PyUnicode_InternFromString("shape"),
-                          stride = PyUnicode_InternFromString("stride"),
-                          data_ptr = PyUnicode_InternFromString("data_ptr");
+                          stride = PyUnicode_InternFromString("stride");
+  const py::handle tensor = given(tensors, name);
+  if (!tensor) return;
   const py::tuple sizes = tensor.attr(shape), strides = tensor.attr(stride)();
   for (int axis = 0; axis < kRank; ++axis) {
     view.size[axis] = sizes[axis].cast<Index>();
     view.stride[axis] = strides[axis].cast<Index>();
   }
-  view.data = reinterpret_cast<T*>(tensor.attr(data_ptr)().cast<std::uintptr_t>());
+  view.data = address_of<T>(tensor);
 }
 
 // Asks for huge pages under a large, new, contiguous output. Faulting it in 4 KiB at a time can

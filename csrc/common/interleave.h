@@ -30,18 +30,28 @@ PHYSIO_INLINE void transpose(Vec<T>* square) {
 template <int kArrays, class T>
 PHYSIO_INLINE void interleave(const T* const* from, const Index* sizes, Index stride, Index count,
                               T filler, T* to) {
-  Index done = 0;
-  const Index shared = stride == 1 ? *std::min_element(sizes, sizes + kArrays) : 0;
-  for (; done + kLanes<T> <= shared; done += kLanes<T>) {
-    Vec<T> square[kArrays];
-    PHYSIO_UNROLL
-    for (int i = 0; i < kArrays; ++i) square[i] = load(from[i] + done);
-    if constexpr (kArrays > 1) transpose<T>(square);
-    PHYSIO_UNROLL
-    for (int i = 0; i < kArrays; ++i) store(to + (done + i) * kArrays, square[i]);
+  const Index shared = *std::min_element(sizes, sizes + kArrays);
+  if (stride == 1 && shared >= kLanes<T>) {
+    for (Index next = 0; next < shared; next += kLanes<T>) {
+      const Index first = std::min(next, shared - kLanes<T>);  // the last square overlaps
+      Vec<T> square[kArrays];
+      PHYSIO_UNROLL
+      for (int i = 0; i < kArrays; ++i) square[i] = load(from[i] + first);
+      if constexpr (kArrays > 1) transpose<T>(square);
+      PHYSIO_UNROLL
+      for (int i = 0; i < kArrays; ++i) store(to + (first + i) * kArrays, square[i]);
+    }
+  } else if constexpr (kArrays > 1) {
+    // Stored as whole vectors: reading a vector that was stored lane by lane stalls.
+    for (Index i = 0; i < shared; ++i) {
+      store(to + i * kArrays,
+            from_lanes<T>([&](int lane) PHYSIO_LAMBDA { return from[lane][i * stride]; }));
+    }
+  } else {
+    for (Index i = 0; i < shared; ++i) to[i] = from[0][i * stride];
   }
-  for (int lane = 0; lane < kArrays; ++lane) {
-    Index i = done;
+  for (int lane = 0; shared < count && lane < kArrays; ++lane) {
+    Index i = shared;
     for (; i < sizes[lane]; ++i) to[i * kArrays + lane] = from[lane][i * stride];
     for (; i < count; ++i) to[i * kArrays + lane] = filler;
   }

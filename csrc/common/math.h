@@ -1,6 +1,7 @@
 // Per-element maths, for host and device. V is float, double or a SIMD vector of either.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>
@@ -63,6 +64,23 @@ PHYSIO_INLINE V max(V a, V b) {
 template <class V>
 PHYSIO_INLINE V min(V a, V b) {
   return a < b ? a : b;
+}
+
+// Keeps NaN.
+template <class V>
+PHYSIO_INLINE V relu(V x) {
+  return max(V{}, x);
+}
+
+template <class V>
+PHYSIO_INLINE V square_root(V x) {
+  if constexpr (std::is_arithmetic_v<V>) {
+    return std::sqrt(x);
+  } else {
+    for (std::size_t lane = 0; lane < sizeof(V) / sizeof(x[0]); ++lane)
+      x[lane] = std::sqrt(x[lane]);
+    return x;
+  }
 }
 
 // 2^n for an integer n from minus the exponent bias, which gives 0, up to the bias.

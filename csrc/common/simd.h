@@ -17,7 +17,7 @@ namespace physio_ext::PHYSIO_TARGET {
 constexpr Isa kIsa = Isa::PHYSIO_TARGET;
 
 template <class T>
-constexpr int kLanes = PHYSIO_VECTOR_BYTES / sizeof(T);
+constexpr int kLanes = vector_bytes(kIsa) / sizeof(T);
 
 template <class T, int kCount>
 struct VectorOf {
@@ -46,13 +46,14 @@ PHYSIO_INLINE void store(Stored* to, V vector) {
   *reinterpret_cast<Memory*>(to) = __builtin_convertvector(vector, Memory);
 }
 
-// The vector 0, 1, 2, ...
-template <class T>
-PHYSIO_INLINE Vec<T> lane_numbers() {
-  Vec<T> numbers{};
-  PHYSIO_UNROLL
-  for (int lane = 0; lane < kLanes<T>; ++lane) numbers[lane] = lane;
-  return numbers;
+// The vector value(0), value(1), ...
+template <class T, class Value, int... kLane>
+PHYSIO_INLINE Vec<T> from_lanes(Value value, std::integer_sequence<int, kLane...>) {
+  return Vec<T>{T(value(kLane))...};
+}
+template <class T, class Value>
+PHYSIO_INLINE Vec<T> from_lanes(Value value) {
+  return from_lanes<T>(value, std::make_integer_sequence<int, kLanes<T>>{});
 }
 
 // The given lanes of a and b, counted on from a into b.
@@ -65,13 +66,6 @@ PHYSIO_INLINE V shuffle(V a, V b) {
 #endif
 }
 
-template <class Mask>
-PHYSIO_INLINE bool any_lane(Mask mask) {
-  bool any = false;
-  for (std::size_t lane = 0; lane < sizeof(mask) / sizeof(mask[0]); ++lane) any |= mask[lane] != 0;
-  return any;
-}
-
 // Exchanges each lane with the one kDistance away: one round of a sum or maximum over lanes.
 template <int kDistance, class V, int... kLane>
 PHYSIO_INLINE V swap_lanes(V x, std::integer_sequence<int, kLane...>) {
@@ -80,6 +74,29 @@ PHYSIO_INLINE V swap_lanes(V x, std::integer_sequence<int, kLane...>) {
 template <int kDistance, class V>
 PHYSIO_INLINE V swap_lanes(V x) {
   return swap_lanes<kDistance>(x, std::make_integer_sequence<int, kLanes<Scalar<V>>>{});
+}
+
+// Combines all lanes into every lane.
+template <class V, class Combine, int kDistance = kLanes<Scalar<V>> / 2>
+PHYSIO_INLINE V combine_lanes(V x, Combine combine) {
+  x = combine(x, swap_lanes<kDistance>(x));
+  if constexpr (kDistance > 1) x = combine_lanes<V, Combine, kDistance / 2>(x, combine);
+  return x;
+}
+
+template <class V>
+PHYSIO_INLINE Scalar<V> sum_of_lanes(V x) {
+  return combine_lanes(x, [](V a, V b) { return a + b; })[0];
+}
+
+template <class V>
+PHYSIO_INLINE Scalar<V> largest_lane(V x) {
+  return combine_lanes(x, [](V a, V b) { return max(a, b); })[0];
+}
+
+template <class Mask>
+PHYSIO_INLINE bool any_lane(Mask mask) {
+  return combine_lanes(mask, [](Mask a, Mask b) { return a | b; })[0] != 0;
 }
 
 // Calls body(first, size) with a size from 1 to sizeof...(kLess) as a compile-time constant.

@@ -212,7 +212,7 @@ class PanelWorker {
           for (int j = 0; j < kTile; ++j) {
             if ((first + i) * kTile + j >= positions) continue;
             const V activation = from_points(j, at_points) + bias;
-            in_tile += max(V{}, activation);  // keeps NaN
+            in_tile += relu(activation);
             tile_bits |= bit_cast<Bits<V>>(activation > 0) & (1u << j);
           }
           total += in_tile;

@@ -88,7 +88,8 @@ struct Layout {
   // Vector v with `filler` in the lanes past the last mode.
   PHYSIO_INLINE V padded(V x, int v, T filler) const {
     if constexpr (kKind == Lanes::sequences) return x;
-    return lane_numbers<T>() < T(modes - v * kWidth) ? x : splat<V>(filler);
+    return from_lanes<T>([](int lane) { return lane; }) < T(modes - v * kWidth) ? x
+                                                                                : splat<V>(filler);
   }
 
   // Finishes a sum over modes, given the sum of a row's vectors. It works on any kind of number.

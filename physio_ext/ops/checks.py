@@ -13,10 +13,14 @@ def check_tensors(**arguments: Any) -> None:
             raise TypeError(f"{name} must be a torch.Tensor, not {type(argument).__name__}")
 
 
-def check_leading(name: str, tensor: Tensor, axes: str) -> torch.Size:
-    """Check the tensor whose dtype and device the others must share, and return its shape."""
+def check_float(name: str, tensor: Tensor) -> None:
     if tensor.dtype not in (torch.float32, torch.float64):
         raise TypeError(f"{name} must be float32 or float64, not {tensor.dtype}")
+
+
+def check_leading(name: str, tensor: Tensor, axes: str) -> torch.Size:
+    """Check the tensor whose dtype and device the others must share, and return its shape."""
+    check_float(name, tensor)
     return check_rank(name, tensor, axes)
 
 

@@ -13,40 +13,52 @@ import physio_ext._C as _C
 Task = _C.Task
 _library = torch.library.Library("physio_ext", "DEF")
 
+# Instruction sets are told apart by the width of their vectors. Slowest first.
+_ISAS = {_C.vector_bytes(isa): isa for isa in _C.Isa.__members__.values() if _C.is_supported(isa)}
+_WIDTHS = {isa.name: width for width, isa in _ISAS.items()}
+
 
 def instruction_sets() -> list[str]:
     """The instruction sets that this processor can run, slowest first."""
-    return [name for name, isa in _C.Isa.__members__.items() if _C.is_supported(isa)]
+    return list(_WIDTHS)
 
 
-def _supported(name: str, argument: str) -> Any:
-    if name not in instruction_sets():
+def _width_of(name: str, argument: str) -> int:
+    if name not in _WIDTHS:
         raise ValueError(f"{argument} is {name!r}, but this processor runs {instruction_sets()}")
-    return _C.Isa.__members__[name]
+    return _WIDTHS[name]
 
 
-_isa = _supported(os.environ.get("PHYSIO_EXT_ISA") or instruction_sets()[-1], "PHYSIO_EXT_ISA")
+_width = _width_of(os.environ.get("PHYSIO_EXT_ISA") or instruction_sets()[-1], "PHYSIO_EXT_ISA")
 
 
 def instruction_set() -> str:
     """The instruction set in use: the fastest, unless `PHYSIO_EXT_ISA` names another."""
-    return _isa.name
+    return _ISAS[_width].name
+
+
+def vector_bytes() -> int:
+    return _width
 
 
 @contextmanager
 def use_instruction_set(name: str) -> Iterator[None]:
     """Run every thread's kernels on one of `instruction_sets()`."""
-    global _isa
-    before, _isa = _isa, _supported(name, "name")
+    global _width
+    before, _width = _width, _width_of(name, "name")
     try:
         yield
     finally:
-        _isa = before
+        _width = before
 
 
-def launch(kernel: str, *options: Any, **tensors: Tensor | None) -> None:
-    """Run a kernel on tensors whose shapes, dtypes and devices have been checked."""
-    getattr(_C, kernel)(_isa, torch.get_num_threads(), *options, **tensors)
+def launch(kernel: str, *options: Any, vector_bytes: Any = None, **tensors: Tensor | None) -> None:
+    """Run a kernel on tensors whose shapes, dtypes and devices have been checked.
+
+    `vector_bytes` picks the instruction set, for a kernel whose arrays are laid out for one.
+    """
+    isa = _ISAS[vector_bytes or _width]
+    getattr(_C, kernel)(isa, torch.get_num_threads(), *options, **tensors)
 
 
 def define(
@@ -57,7 +69,7 @@ def define(
     backward: Callable[..., Any] | None = None,
     saved_outputs: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
-    """Register a torch operator on tensors, and return a function that calls it.
+    """Register a torch operator, and return a function that calls it.
 
     `allocate(*arguments)` checks the arguments and returns empty outputs, so it is the fake kernel
     too. `compute(outputs, *arguments)` fills them. `backward(needed, saved, *gradients)`
@@ -75,11 +87,15 @@ def define(
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*inputs, *(output[index] for index in saved_outputs))
+        saved = *inputs, *(output[index] for index in saved_outputs)
+        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in saved))
+        ctx.others = [None if isinstance(x, Tensor) else x for x in saved]
 
     def differentiate(ctx: Any, *gradients: Tensor | None) -> Any:
         assert backward is not None
-        return backward(ctx.needs_input_grad, ctx.saved_tensors, *gradients)
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        saved = tuple(other if tensor is None else tensor for tensor, other in pairs)
+        return backward(ctx.needs_input_grad, saved, *gradients)
 
     def refuse(ctx: Any, *gradients: Tensor | None) -> NoReturn:
         raise NotImplementedError(
@@ -104,5 +120,7 @@ def define(
     return call
 
 
-def _needs_gradient(arguments: tuple[Tensor | None, ...]) -> bool:
-    return torch.is_grad_enabled() and any(a is not None and a.requires_grad for a in arguments)
+def _needs_gradient(arguments: tuple[Any, ...]) -> bool:
+    return torch.is_grad_enabled() and any(
+        isinstance(a, Tensor) and a.requires_grad for a in arguments
+    )

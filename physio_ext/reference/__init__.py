@@ -12,6 +12,8 @@ from physio_ext.reference.chain import (
     viterbi,
 )
 from physio_ext.reference.conv import conv_relu_mean
+from physio_ext.reference.lstm import bidirectional_lstm
+from physio_ext.reference.segments import EncoderLayer, SegmentStats, encode_segments, segment_stats
 from physio_ext.reference.svar import (
     SvarStatistics,
     svar_filter,
@@ -23,12 +25,17 @@ from physio_ext.reference.svar import (
 
 __all__ = [
     "Decoded",
+    "EncoderLayer",
     "Filtered",
     "Posterior",
+    "SegmentStats",
     "SvarStatistics",
+    "bidirectional_lstm",
     "conv_relu_mean",
+    "encode_segments",
     "forward_backward",
     "forward_filter",
+    "segment_stats",
     "svar_filter",
     "svar_log_emission",
     "svar_posterior",

@@ -98,7 +98,7 @@ def cast(arguments, dtype):
 
 
 def is_float(x):
-    return x is not None and x.is_floating_point()
+    return isinstance(x, torch.Tensor) and x.is_floating_point()
 
 
 def strided(tensor):
@@ -136,28 +136,34 @@ def assert_accurate(native, reference, arguments, floor=64):
         torch.testing.assert_close(found.double(), expected.double(), rtol=0, atol=allowed.item())
 
 
-def check_operators(call):
+def check_operators(call, differentiate=True):
     """Run `opcheck` on each of our operators that `call` reaches, and return their names."""
     seen = {}
 
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, operator, types, arguments=(), kwargs=None):
             if operator.namespace == "physio_ext":
-                seen[operator] = arguments
+                seen[operator, *(getattr(x, "ndim", x is None) for x in arguments)] = arguments
             return operator(*arguments, **kwargs or {})
 
     with Recorder():
         call()
-    for operator, arguments in seen.items():
-        differentiable = operator.name().split("::")[1] in DIFFERENTIABLE
+    for (operator, *_), arguments in seen.items():
+        differentiable = differentiate and operator.name().split("::")[1] in DIFFERENTIABLE
         copies = [
             x.detach().requires_grad_(differentiable) if is_float(x) else x for x in arguments
         ]
         torch.library.opcheck(operator, copies)
-    return {operator.name().split("::")[1] for operator in seen}
+    return {operator.name().split("::")[1] for operator, *_ in seen}
 
 
-DIFFERENTIABLE = {"forward_backward", "svar_posterior", "conv_relu_mean"}
+DIFFERENTIABLE = {
+    "forward_backward",
+    "svar_posterior",
+    "conv_relu_mean",
+    "segment_stats",
+    "encoder_stage",
+}
 
 
 @contextmanager
