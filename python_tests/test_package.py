@@ -12,7 +12,8 @@ import physio_ext as px
 ALLOWED = {
     "reference": set(),
     "ops": {"reference", "_C"},
-    "models": {"ops"},
+    "nn": {"ops"},
+    "models": {"nn", "ops"},
     "io": set(),
     "cohorts": {"io"},
     "training": {"cohorts", "models"},
@@ -46,7 +47,9 @@ def test_imports_run_one_way(part):
     assert imported - {part} <= ALLOWED[part]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/switching-var.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operators.md", "docs/switching-var.md", "docs/mvha.md"]
+)
 def test_examples_run(page, checkout, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (checkout / page).read_text(), re.DOTALL)
     assert examples

@@ -2,9 +2,11 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 
 def plot_marginals(
@@ -45,6 +47,51 @@ def plot_marginals(
     figure.supylabel("Mode (odds ratio)", fontsize=10)
     figure.suptitle(title, parse_math=False)
     return figure
+
+
+def plot_attention(
+    signals: Mapping[str, ArrayLike], alpha: ArrayLike, beta: ArrayLike, segment_seconds: float = 60
+) -> Figure:
+    """One window's signals over the weight of each segment, beside the weight of each channel.
+
+    Args:
+        signals: Each channel's ``[L]`` samples, in the order of ``MVHA.channels``.
+        alpha: ``[C, M]``, one window of ``MVHA.explain``'s.
+        beta: ``[C]``, likewise.
+        segment_seconds: The length of a segment.
+    """
+    alpha, beta = _as_array(alpha), _as_array(beta)
+    if alpha.ndim != 2 or len(alpha) != len(signals) or beta.shape != (len(signals),):
+        raise ValueError(
+            f"for one window of {len(signals)} signals, alpha must be [{len(signals)}, M] and beta "
+            f"[{len(signals)}], got {list(alpha.shape)} and {list(beta.shape)}"
+        )
+    figure = Figure(figsize=(11, 0.9 + 1.2 * len(signals)), layout="constrained")
+    axes = figure.subplots(len(signals), 2, sharex="col", squeeze=False, width_ratios=(8, 1))
+    minutes = alpha.shape[1] * segment_seconds / 60
+    for (ax, bar), (name, signal), row, weight in zip(
+        axes, signals.items(), alpha, beta, strict=True
+    ):
+        values = _as_array(signal)
+        ax.plot(np.linspace(-minutes, 0, len(values)), values, color="0.15", linewidth=0.6)
+        extent = (-minutes, 0, *ax.get_ylim())
+        image = ax.imshow(
+            row[None], "YlOrRd", vmin=0, vmax=max(alpha.max(), 3 / len(row)), alpha=0.7,
+            aspect="auto", extent=extent, interpolation="nearest",
+        )  # fmt: skip
+        ax.set_ylabel(name, parse_math=False)
+        bar.bar_label(bar.barh(0, weight, height=0.5, color="tab:blue"), fmt="%.2f", padding=3)
+        bar.set(xlim=(0, 1), ylim=(-1, 1), yticks=[])
+        bar.spines[["top", "right"]].set_visible(False)
+    axes[-1, 0].set_xlabel("Minutes from the end of the window")
+    axes[-1, 1].set_xlabel("Channel's weight")
+    figure.colorbar(image, ax=axes[:, 0], label="Segment's weight", shrink=0.8, pad=0.01)
+    return figure
+
+
+def _as_array(values: Any) -> np.ndarray:
+    """An array, or a tensor on any device and with any gradient, as floats."""
+    return np.array(values.tolist() if hasattr(values, "tolist") else values, float)
 
 
 def png_bytes(figure: Figure) -> bytes:
