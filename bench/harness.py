@@ -31,6 +31,7 @@ class Case:
 
     contenders: dict[str, Callable[[], Any]]
     flops: float = 0  # the least arithmetic that our method needs, for the floor
+    floor: Callable[[], Any] | None = None  # or a call that only moves the data
     tolerance: float = 2e-3  # relative to each array's largest value
     repeats: dict[str, int] = field(default_factory=dict)  # for a call that does the job n times
     compared: Callable[[str, Any], Any] = lambda name, result: result  # untimed
@@ -103,6 +104,8 @@ def _run(case: Case, peak_flops: float) -> dict[str, Any]:
     rival = min((name for name in times if name != OURS), key=lambda n: times[n]["median_ms"])
     speedup = round(times[rival]["median_ms"] / times[OURS]["median_ms"], 2)
     floor = _ms(case.flops / peak_flops) if case.flops else None
+    if case.floor:
+        floor = _ms(float(np.median(timings(case.floor))))
     return {"rival": rival, "speedup": speedup, "floor_ms": floor, "times": times}
 
 
