@@ -8,7 +8,7 @@ import platform
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -29,7 +29,7 @@ _LEAST_CALLS = 3
 class Case:
     """One job. Each contender does it and returns arrays, which must agree with ours."""
 
-    contenders: dict[str, Callable[[], Any]]
+    contenders: Mapping[str, Callable[[], Any]]
     flops: float = 0  # the least arithmetic that our method needs, for the floor
     floor: Callable[[], Any] | None = None  # or a call that only moves the data
     tolerance: float = 2e-3  # relative to each array's largest value

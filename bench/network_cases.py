@@ -11,7 +11,7 @@ import harness
 import physio_ext as px
 
 
-def case(module: nn.Module, inputs: Any, training: bool, compile_too: bool = True) -> harness.Case:
+def case(module: nn.Module, inputs: Any, training: bool) -> harness.Case:
     """A training step with Adam, or an evaluation. The first call's outputs are compared."""
 
     def contender(backend: Literal["native", "reference"], compiled: bool) -> Callable[[], Any]:
@@ -36,6 +36,5 @@ def case(module: nn.Module, inputs: Any, training: bool, compile_too: bool = Tru
         harness.OURS: contender("native", False),
         "PyTorch": contender("reference", False),
     }
-    if compile_too:
-        contenders["PyTorch, compiled"] = contender("reference", True)
+    contenders["PyTorch, compiled"] = contender("reference", True)
     return harness.Case(contenders)

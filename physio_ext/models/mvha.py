@@ -123,7 +123,7 @@ class MVHA(nn.Module):
         self.lengths = {
             name: round(rate * segment_seconds * n_segments) for name, rate in rates.items()
         }
-        self.branches = nn.ModuleList()
+        self.branches: Any = nn.ModuleList()
         for name, rate in rates.items():
             kernels = wave_kernels if rate > _FASTEST_NUMERIC else numeric_kernels
             segment_length = self.lengths[name] // n_segments
@@ -196,7 +196,9 @@ class MVHA(nn.Module):
         for name in self.channels:
             if name not in signals:
                 raise ValueError(f"signals has no {name!r}; it has {list(signals)}")
-        shapes = {f"signals[{name!r}]": (signals[name], n) for name, n in self.lengths.items()}
+        shapes: dict[str, tuple[Any, int]] = {
+            f"signals[{name!r}]": (signals[name], n) for name, n in self.lengths.items()
+        }
         if static is not None or self.n_static:
             shapes["static"] = static, self.n_static
         first = signals[self.channels[0]]

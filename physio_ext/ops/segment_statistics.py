@@ -1,5 +1,6 @@
 """Statistics of a signal's segments, in one pass."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -76,7 +77,7 @@ _forward = define(
     _compute,
     backward=lambda needed, saved, *gradients: (_backward(*saved, *gradients), None),
 )
-_backward = define(
+_backward: Callable[..., Tensor] = define(
     "segment_stats_backward(Tensor x, SymInt segment_length, "
     f"{', '.join(f'Tensor? grad_{name}' for name in SegmentStats._fields)}) -> Tensor",
     _allocate_gradient,

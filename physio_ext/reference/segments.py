@@ -54,7 +54,10 @@ def segment_stats(x: Tensor, segment_length: int) -> SegmentStats:
     differences = levels.diff().abs() * scale[..., None, None]
     trend = torch.sub(*_extremes(mean, filled)).where(filled.any(-1), 0) * scale
     return SegmentStats(
-        *(values.where(filled, nan) for values in (sd, highest, mean, lowest)),
+        sd.where(filled, nan),
+        highest.where(filled, nan),
+        mean.where(filled, nan),
+        lowest.where(filled, nan),
         differences.where((filled[..., 1:] & filled[..., :-1])[..., None, :], nan),
         trend.where(filled.any(-1), nan),
     )
