@@ -1,10 +1,12 @@
 """The multi-variable hybrid attentive model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import torch
+from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
 from physio_ext import ops
@@ -61,7 +63,7 @@ class MVHA(nn.Module):
       all three, of the signal scaled to [0, 1].
     - Equation 9's softmax over two classes is one logit. Static features join that layer.
     - It fills gaps with splines, which read later samples. Here a gap takes its segment's mean, or
-      else the window's, and an empty segment or channel gets no attention.
+      else the window's, and the attentions give an empty segment or channel no weight.
     - It leaves these open: we take kernels 10/5/3 and 5/2, 8 filters, stride 1, pooling by 2 after
       every layer, 8 features a channel, and no weights shared between the channels' branches.
     - Layers that a short segment has no room for are dropped, and a lone layer's kernel shrinks.
@@ -69,7 +71,7 @@ class MVHA(nn.Module):
     Args:
         rates: each channel's sampling rate in Hz. Above 2 Hz it is a waveform.
         segment_seconds, n_segments: the window. Where a segment is not a whole number of samples,
-            the window's first few are left out.
+            up to 1% of the window's start is left out; more is an error.
         n_static: the number of static features.
         n_outputs: the number of logits or values.
         wave_kernels, numeric_kernels: the taps of each convolution, for each kind of channel.
@@ -106,28 +108,28 @@ class MVHA(nn.Module):
         rates = PAPER_RATES if rates is None else rates
         if not rates:
             raise ValueError("rates names no channel")
-        positive = {
-            "segment_seconds": segment_seconds,
-            "n_segments": n_segments,
-            "n_outputs": n_outputs,
-        }
-        for name, value in (
-            positive | {f"rates[{c!r}]": rate for c, rate in rates.items()}
-        ).items():
-            if not 0 < value < inf:
-                raise ValueError(f"{name} must be positive, not {value}")
-        if n_static < 0:
-            raise ValueError(f"n_static must not be negative, but is {n_static}")
+        n_segments, n_static, n_outputs, filters, lstm_layers, lstm_units = (
+            int(check_scalar(value, name, Integral, min_val=least))
+            for name, value, least in (
+                ("n_segments", n_segments, 1),
+                ("n_static", n_static, 0),
+                ("n_outputs", n_outputs, 1),
+                ("filters", filters, 1),
+                ("lstm_layers", lstm_layers, 0),
+                ("lstm_units", lstm_units, 1),
+            )
+        )
+        if not 0 < segment_seconds < inf:
+            raise ValueError(f"segment_seconds must be positive, not {segment_seconds}")
 
         self.channels, self.n_static = tuple(rates), n_static
-        self.lengths = {
-            name: round(rate * segment_seconds * n_segments) for name, rate in rates.items()
-        }
+        self.lengths: dict[str, int] = {}
         self.branches: Any = nn.ModuleList()
         for name, rate in rates.items():
-            kernels = wave_kernels if rate > _FASTEST_NUMERIC else numeric_kernels
+            self.lengths[name] = _window_length(name, rate, segment_seconds, n_segments)
             segment_length = self.lengths[name] // n_segments
-            encoder = _fitting_encoder(name, segment_length, kernels, filters, strides)
+            kernels = wave_kernels if rate > _FASTEST_NUMERIC else numeric_kernels
+            encoder = _fitting_encoder(segment_length, kernels, filters, strides)
             attention = FluctuantAttention(filters, literal=literal) if fluctuant else None
             lstm = (
                 nn.LSTM(filters, lstm_units, lstm_layers, batch_first=True, bidirectional=True)
@@ -150,12 +152,13 @@ class MVHA(nn.Module):
         """
         if name.lower() not in VARIANTS:
             raise ValueError(f"name must be one of {list(VARIANTS)}, not {name!r}")
-        settings |= VARIANTS[name.lower()]
         if name.lower() != "cnn":
-            return cls(rates, **settings)
+            return cls(rates, **settings, **VARIANTS[name.lower()])
         rates = PAPER_RATES if rates is None else rates
         fastest = sorted(rates, key=lambda channel: (channel != "ecg", -rates[channel]))[:1]
-        network = cls({channel: rates[channel] for channel in fastest}, **settings)
+        network = cls(
+            {channel: rates[channel] for channel in fastest}, **settings, **VARIANTS["cnn"]
+        )
         network.branches[0].n_segments = 1
         return network
 
@@ -265,18 +268,26 @@ def _even(like: Tensor) -> Tensor:
     return torch.full_like(like, 1 / like.shape[1])
 
 
+def _window_length(channel: str, rate: float, segment_seconds: float, n_segments: int) -> int:
+    if not 0 < rate < inf:
+        raise ValueError(f"rates[{channel!r}] must be positive, not {rate}")
+    length = round(rate * segment_seconds * n_segments)
+    has = f"a segment of {channel!r} has {rate * segment_seconds:.4g} sample(s)"
+    if length < 2 * n_segments:
+        raise ValueError(f"{has}, which is too short: it needs 2, so raise segment_seconds")
+    if length % n_segments > length / 100:
+        raise ValueError(f"{has}; choose segment_seconds to make that a whole number")
+    return length
+
+
 def _fitting_encoder(
-    channel: str, length: int, kernels: Sequence[int], filters: int, strides: int | Sequence[int]
+    length: int, kernels: Sequence[int], filters: int, strides: int | Sequence[int]
 ) -> SegmentEncoder:
     """As many of the layers as a segment of this length has room for."""
-    if isinstance(strides, Sequence):
-        strides = [*strides, *[*strides[-1:]] * len(kernels)][: len(kernels)]
-    strides = per_layer("strides", strides, len(kernels))
-    if length < 2:
-        raise ValueError(
-            f"a segment of {channel!r} has {length} sample(s), which is too short: it needs 2, "
-            "so raise segment_seconds"
-        )
+    given = list(strides) if isinstance(strides, Iterable) else [strides]
+    strides = per_layer(
+        "strides", (given + given[-1:] * len(kernels))[: len(kernels)], len(kernels)
+    )
     for depth in range(len(kernels), 0, -1):
         if ops.shortest_segment(kernels[:depth], strides[:depth]) <= length:
             return SegmentEncoder(kernels[:depth], filters, strides[:depth])

@@ -5,9 +5,10 @@ from torch.nn.modules import module as torch_module
 
 
 def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether a module is exactly of this class, and no hook expects it to be called."""
+    """Whether a module is exactly of this class, and no hook or patch expects it to be called."""
     return type(module) is kind and not (
-        module._forward_hooks
+        "forward" in vars(module)
+        or module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks

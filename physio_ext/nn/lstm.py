@@ -12,6 +12,10 @@ _MOST_UNITS = 32
 
 def lstm_outputs(lstm: nn.LSTM, x: Tensor) -> Tensor:
     """`lstm(x)[0]`. Without gradients, a small bidirectional LSTM runs in one kernel."""
+    if x.is_cpu and torch.is_autocast_enabled("cpu"):
+        # Many processors have no bfloat16 LSTM, and torch then raises.
+        with torch.autocast("cpu", enabled=False):
+            return lstm_outputs(lstm, x if x.dtype == torch.float64 else x.float())
     if (
         torch.is_grad_enabled()
         or ops.uses_reference(x)
@@ -22,5 +26,7 @@ def lstm_outputs(lstm: nn.LSTM, x: Tensor) -> Tensor:
         or lstm.hidden_size > _MOST_UNITS
     ):
         return lstm(x)[0]
-    parameters = torch._utils._flatten_dense_tensors(list(lstm._parameters.values()))
+    parameters = torch._utils._flatten_dense_tensors(
+        [getattr(lstm, name) for name in lstm._flat_weights_names]
+    )
     return ops.bidirectional_lstm(x, parameters, lstm.hidden_size, lstm.num_layers)

@@ -1,6 +1,6 @@
 """MVHA's convolutional encoder of one signal's segments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -72,7 +72,7 @@ class SegmentEncoder(nn.Module):
 
 def per_layer(name: str, sizes: int | Sequence[int], depth: int) -> tuple[int, ...]:
     """One positive integer for each layer."""
-    sizes = tuple(sizes) if isinstance(sizes, Sequence) else (sizes,) * depth
+    sizes = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,) * depth
     if depth == 0 or len(sizes) != depth or any(size != int(size) or size < 1 for size in sizes):
         raise ValueError(f"{name} must be a positive integer for each layer, not {list(sizes)}")
     return tuple(map(int, sizes))
@@ -86,6 +86,7 @@ def _fusable(modules: list[Any]) -> bool:
         and conv.bias is not None
         and norm.affine
         and norm.track_running_stats
+        and norm.running_mean is not None
         and (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
         == (2, 2, 0, 1, False)
         for conv, norm, pool in zip(modules[::4], modules[1::4], modules[3::4], strict=True)

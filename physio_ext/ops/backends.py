@@ -26,6 +26,12 @@ def backend(name: Literal["native", "reference"]) -> Iterator[None]:
         _thread.reference = before
 
 
+def autocast_input(tensor: Tensor) -> Tensor:
+    """Under CPU autocast, a half-precision tensor as float32, in which the kernels run."""
+    half = tensor.dtype in (torch.float16, torch.bfloat16)
+    return tensor.float() if half and torch.is_autocast_enabled("cpu") else tensor
+
+
 def uses_reference(tensor: Tensor) -> bool:
     """Whether the reference was asked for, or is the only way to serve this call."""
     return (

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from physio_ext import reference
 from physio_ext.ops import native
-from physio_ext.ops.backends import uses_reference
+from physio_ext.ops.backends import autocast_input, uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
 from physio_ext.ops.encoder_stages import convolved_length, run_stage, window_moments
 from physio_ext.reference import EncoderLayer
@@ -44,8 +44,7 @@ def encode_segments(
         [N,O], for the last layer's O filters.
     """
     check_tensors(x=x)
-    if torch.is_autocast_enabled("cpu") and x.is_cpu and x.dtype != torch.float64:
-        x, fill = x.float(), None if fill is None else fill.float()
+    x, fill = autocast_input(x), None if fill is None else autocast_input(fill)
     _check(x, layers, fill)
     segments, length = x.shape
     if uses_reference(x) or segments == 0:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from physio_ext import reference
-from physio_ext.ops.backends import uses_reference
+from physio_ext.ops.backends import autocast_input, uses_reference
 from physio_ext.ops.checks import check_float, check_like, check_tensors
 from physio_ext.ops.native import define, launch
 from physio_ext.reference import SegmentStats
@@ -29,6 +29,7 @@ def segment_stats(x: Tensor, segment_length: int) -> SegmentStats:
     if not isinstance(segment_length, (int, torch.SymInt, Integral)):
         raise TypeError(f"segment_length must be an integer, not {type(segment_length).__name__}")
     if uses_reference(x):
+        x = autocast_input(x)
         _shapes(x, segment_length)
         return reference.segment_stats(x, segment_length)
     return SegmentStats(*_forward(x, segment_length))

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
@@ -189,9 +190,10 @@ def test_bad_input(change, error, message):
     ("build", "message"),
     [
         (lambda: MVHA({"map": 1 / 60}), "a segment of 'map' has 1 sample.*too short"),
+        (lambda: MVHA({"map": 1 / 60}, 150), "has 2.5 sample.*whole number"),
         (lambda: MVHA({}), "rates names no channel"),
         (lambda: MVHA({"hr": 0}), r"rates\['hr'\] must be positive"),
-        (lambda: MVHA(n_segments=0), "n_segments must be positive"),
+        (lambda: MVHA(n_segments=0), "n_segments == 0, must be >= 1"),
         (lambda: MVHA(strides=0), "strides must be"),
         (lambda: MVHA.variant("lstm"), "name must be one of"),
     ],
@@ -199,3 +201,15 @@ def test_bad_input(change, error, message):
 def test_bad_setting(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_trains_under_autocast(backend):
+    network = MVHA(RATES, filters=np.int64(8), strides=np.array([2, 1]), dropout=0)
+    signals = {name: x.bfloat16() for name, x in windows(network, 4).items()}
+    with px.backend(backend), torch.autocast("cpu"):
+        score = network(signals).float()
+    score.sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+    expected = network({name: x.float() for name, x in signals.items()})
+    torch.testing.assert_close(score, expected, rtol=0, atol=0.03)

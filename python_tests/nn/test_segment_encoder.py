@@ -146,6 +146,7 @@ def test_the_reference_function_equals_the_modules():
     [
         lambda layers: layers[1].eval(),
         lambda layers: layers[5].eval(),
+        lambda layers: setattr(layers[2], "forward", torch.tanh),
         lambda layers: setattr(layers[5], "momentum", None),
         lambda layers: layers.__setitem__(2, nn.GELU()),
         lambda layers: layers.__setitem__(3, nn.MaxPool1d(3)),

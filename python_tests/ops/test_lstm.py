@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 import torch
-from torch.nn.utils import parameters_to_vector
+from torch.nn.utils import parameters_to_vector, prune
 
 from kernel_cases import DTYPES, assert_accurate, check_operators, strided
 from physio_ext import ops, reference
@@ -59,3 +59,12 @@ def test_opcheck():
 def test_the_wrong_number_of_parameters_is_named():
     with pytest.raises(ValueError, match=r"parameters must have shape \[16128\]"):
         ops.bidirectional_lstm(torch.zeros(1, 2, 8), torch.zeros(9), 16, 3)
+
+
+@torch.no_grad()
+def test_pruning_takes_effect_before_and_after_it_is_made_permanent():
+    lstm, x = make(SHAPES[2])
+    prune.l1_unstructured(lstm, "weight_ih_l0", 0.5)
+    torch.testing.assert_close(lstm_outputs(lstm, x), lstm(x)[0])
+    prune.remove(lstm, "weight_ih_l0")  # registers the weight again, last
+    torch.testing.assert_close(lstm_outputs(lstm, x), lstm(x)[0])
