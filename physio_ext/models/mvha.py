@@ -183,7 +183,7 @@ class MVHA(nn.Module):
         ]
         z, alpha = (torch.stack(part, 1) for part in zip(*encoded, strict=True))
 
-        x = self.project(z)  # equation 8
+        x = self.project(z / alpha.shape[2])  # equation 8
         beta = _even(stats.trend) if self.attention is None else self.attention(x, stats.trend)
         parts = [(beta[..., None] * x).sum(1)]  # d, with equation 14's weights
         if self.attention is not None:
@@ -251,7 +251,7 @@ class _Branch(nn.Module):
             alpha = self.attention(o, fluctuation)  # equation 12
             o = o * (alpha * self.n_segments).unsqueeze(2)
         h = o if self.lstm is None else lstm_outputs(self.lstm, o)  # equations 3 to 7
-        return h.mean(1), alpha
+        return h.sum(1), alpha
 
 
 def _fills_and_fluctuations(stats: ops.SegmentStats) -> tuple[Tensor, Tensor]:
