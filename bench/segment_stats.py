@@ -42,6 +42,7 @@ def case(shape: tuple[int, int, int], backward: bool) -> harness.Case:
         harness.OURS: px.ops.segment_stats,
         "PyTorch": without_gaps,
         "PyTorch, compiled": harness.compiled(without_gaps),
+        "px.reference, compiled": harness.compiled(px.reference.segment_stats),
     }
     contenders = {name: partial(run, function) for name, function in functions.items()}
     return harness.Case(contenders, floor=None if backward else x.sum)

@@ -124,7 +124,7 @@ class ConvolutionHead {
       if (problem_.moments) add_moments(tile, count, moments);
       T* pooled = &problem_.pooled(tile, first / 2, 0, 0);
       for (Index o = 0; o < outputs; ++o) {
-        const T direction = problem_.direction(o);
+        const T direction = sign(problem_.direction(o));
         for (Index pair = 0; pair < count / 2; ++pair) {
           const V a = z_[2 * pair * outputs + o], b = z_[(2 * pair + 1) * outputs + o];
           store(pooled + (pair * outputs + o) * kLanes<T>,
@@ -210,7 +210,8 @@ class ConvolutionHead {
     const T* grad_pooled = &problem_.grad_pooled(tile, first / 2, 0, 0);
     for (Index o = 0; o < outputs; ++o) {
       const bool normalised = bool(problem_.grad_moments);
-      const T direction = problem_.direction(o), mean = normalised ? problem_.moments(0, o) : 0;
+      const T direction = sign(problem_.direction(o)),
+              mean = normalised ? problem_.moments(0, o) : 0;
       const V constant = normalised ? share * problem_.grad_moments(0, o) : V{};
       const V slope = normalised ? 2 * share * problem_.grad_moments(1, o) : V{};
       V* z = z_ + o;

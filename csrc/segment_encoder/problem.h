@@ -40,7 +40,7 @@ struct StageProblem {
   View<const T, 1> origin;
 
   View<const T, 3> weight;     // [O,C,taps], optional
-  View<const T, 1> direction;  // [O]: the sign of the next norm's weight. At 0 a pair's first wins.
+  View<const T, 1> direction;  // [O]: the next norm's weight. At 0 a pair's first wins.
 
   // Forwards.
   View<T, 4> pooled;   // [tiles,L',O,lanes], with `weight`

@@ -65,7 +65,7 @@ class MVHA(nn.Module):
     - It fills gaps with splines, which read later samples. Here a gap takes its segment's mean, or
       else the window's, and the attentions give an empty segment or channel no weight.
     - It leaves these open: we take kernels 10/5/3 and 5/2, 8 filters, stride 1, pooling by 2 after
-      every layer, 8 features a channel, and no weights shared between the channels' branches.
+      every layer, 8 features a channel, and no weights shared among the channels before equation 8.
     - Layers that a short segment has no room for are dropped, and a lone layer's kernel shrinks.
 
     Args:
@@ -122,24 +122,32 @@ class MVHA(nn.Module):
         if not 0 < segment_seconds < inf:
             raise ValueError(f"segment_seconds must be positive, not {segment_seconds}")
 
-        self.channels, self.n_static = tuple(rates), n_static
-        self.lengths: dict[str, int] = {}
-        self.branches: Any = nn.ModuleList()
-        for name, rate in rates.items():
-            self.lengths[name] = _window_length(name, rate, segment_seconds, n_segments)
-            segment_length = self.lengths[name] // n_segments
-            kernels = wave_kernels if rate > _FASTEST_NUMERIC else numeric_kernels
-            encoder = _fitting_encoder(segment_length, kernels, filters, strides)
-            attention = FluctuantAttention(filters, literal=literal) if fluctuant else None
-            lstm = (
-                nn.LSTM(filters, lstm_units, lstm_layers, batch_first=True, bidirectional=True)
-                if lstm_layers
-                else None
-            )
-            self.branches.append(_Branch(n_segments, segment_length, encoder, attention, lstm))
+        self.channels, self.n_segments, self.n_static = tuple(rates), n_segments, n_static
+        self.lengths = {
+            name: _window_length(name, rate, segment_seconds, n_segments)
+            for name, rate in rates.items()
+        }
+        self.segment_lengths = [length // n_segments for length in self.lengths.values()]
+        kernels = [
+            wave_kernels if rate > _FASTEST_NUMERIC else numeric_kernels for rate in rates.values()
+        ]
+        encoders = [
+            _fitting_encoder(*each, filters, strides)
+            for each in zip(self.segment_lengths, kernels, strict=True)
+        ]
+        terms = list(map(SegmentEncoder.output_length, encoders, self.segment_lengths))
 
+        self.encoders = nn.ModuleList(encoders)
+        self.terms = nn.Buffer(torch.tensor(terms)[:, None, None], persistent=False)
+        self.fluctuant = (
+            FluctuantAttention(filters, literal=literal, channels=len(rates)) if fluctuant else None
+        )
+        self.lstms: Any = nn.ModuleList(
+            nn.LSTM(filters, lstm_units, lstm_layers, batch_first=True, bidirectional=True)
+            for _ in (rates if lstm_layers else ())
+        )
         self.project = nn.Linear(2 * lstm_units if lstm_layers else filters, channel_features)
-        self.attention = TrendAttention(channel_features, literal=literal) if trend else None
+        self.trend = TrendAttention(channel_features, literal=literal) if trend else None
         n_differences = 3 * (n_segments - 1) * len(rates) if trend else 0
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(channel_features + n_differences + n_static, n_outputs)
@@ -159,7 +167,7 @@ class MVHA(nn.Module):
         network = cls(
             {channel: rates[channel] for channel in fastest}, **settings, **VARIANTS["cnn"]
         )
-        network.branches[0].n_segments = 1
+        network.n_segments = 1
         return network
 
     def forward(self, signals: Mapping[str, Tensor], static: Tensor | None = None) -> Tensor:
@@ -169,24 +177,27 @@ class MVHA(nn.Module):
         """The output, with the weight of each segment and of each channel."""
         self._check(signals, static)
         windows = [
-            branch.window(signals[name])
-            for name, branch in zip(self.channels, self.branches, strict=True)
+            _last_segments(signals[name], self.n_segments, length)
+            for name, length in zip(self.channels, self.segment_lengths, strict=True)
         ]
         each = [ops.segment_stats(window.flatten(1), window.shape[2]) for window in windows]
         stats = ops.SegmentStats(*(torch.stack(part, 1) for part in zip(*each, strict=True)))
         fills, fluctuations = _fills_and_fluctuations(stats)
-        encoded = [
-            branch(*inputs)
-            for branch, *inputs in zip(
-                self.branches, windows, fills.unbind(1), fluctuations.unbind(1), strict=True
-            )
-        ]
-        z, alpha = (torch.stack(part, 1) for part in zip(*encoded, strict=True))
 
-        x = self.project(z / alpha.shape[2])  # equation 8
-        beta = _even(stats.trend) if self.attention is None else self.attention(x, stats.trend)
-        parts = [(beta[..., None] * x).sum(1)]  # d, with equation 14's weights
-        if self.attention is not None:
+        inputs = zip(self.encoders, windows, fills.unbind(1), strict=True)
+        o = torch.stack([encode(*given) for encode, *given in inputs], 1) / self.terms  # equation 2
+        if self.fluctuant is None:
+            alpha = _even(fills)
+        else:
+            alpha = self.fluctuant(o, fluctuations)  # equation 12
+            o = o * (alpha * self.n_segments).unsqueeze(3)
+        # Equations 3 to 7, then 8 and 14.
+        h = torch.stack(list(map(lstm_outputs, self.lstms, o.unbind(1))), 1) if self.lstms else o
+        x = self.project(h.mean(2))
+        beta = _even(stats.trend) if self.trend is None else self.trend(x, stats.trend)
+
+        parts = [(beta.unsqueeze(2) * x).sum(1)]
+        if self.trend is not None:
             parts.append(stats.differences.flatten(1).nan_to_num())
         if static is not None:
             parts.append(static.nan_to_num())
@@ -222,36 +233,10 @@ class MVHA(nn.Module):
                 )
 
 
-class _Branch(nn.Module):
-    """One channel, from its segments to z and α."""
-
-    def __init__(
-        self,
-        n_segments: int,
-        segment_length: int,
-        encoder: SegmentEncoder,
-        attention: FluctuantAttention | None,
-        lstm: nn.LSTM | None,
-    ) -> None:
-        super().__init__()
-        self.n_segments, self.segment_length = n_segments, segment_length
-        self.encoder, self.attention, self.lstm = encoder, attention, lstm
-        self.terms = encoder.output_length(segment_length)
-
-    def window(self, signal: Tensor) -> Tensor:
-        """The segments [B,M,S] at the end of a signal [B,L]."""
-        shape = self.n_segments, self.segment_length
-        return signal[:, -shape[0] * shape[1] :].unflatten(1, shape)
-
-    def forward(self, segments: Tensor, fill: Tensor, fluctuation: Tensor) -> tuple[Tensor, Tensor]:
-        o = self.encoder(segments, fill) / self.terms  # equation 2
-        if self.attention is None:
-            alpha = _even(fill)
-        else:
-            alpha = self.attention(o, fluctuation)  # equation 12
-            o = o * (alpha * self.n_segments).unsqueeze(2)
-        h = o if self.lstm is None else lstm_outputs(self.lstm, o)  # equations 3 to 7
-        return h.sum(1), alpha
+def _last_segments(signal: Tensor, count: int, length: int) -> Tensor:
+    """The end of a signal [B,L] as segments [B,count,length]."""
+    spare = signal.shape[1] - count * length
+    return (signal[:, spare:] if spare else signal).view(-1, count, length)
 
 
 def _fills_and_fluctuations(stats: ops.SegmentStats) -> tuple[Tensor, Tensor]:
@@ -265,7 +250,7 @@ def _fills_and_fluctuations(stats: ops.SegmentStats) -> tuple[Tensor, Tensor]:
 
 
 def _even(like: Tensor) -> Tensor:
-    return torch.full_like(like, 1 / like.shape[1])
+    return torch.full_like(like, 1 / like.shape[-1])
 
 
 def _window_length(channel: str, rate: float, segment_seconds: float, n_segments: int) -> int:

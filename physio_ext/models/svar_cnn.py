@@ -2,10 +2,10 @@
 
 import copy
 
-import torch
 from torch import Tensor, nn
 
 from physio_ext import ops
+from physio_ext.nn.initialisation import uniform
 
 
 class SVARCNN(nn.Module):
@@ -37,10 +37,10 @@ class SVARCNN(nn.Module):
         for name, size in sizes.items():
             if size < 1:
                 raise ValueError(f"{name} must be at least 1, got {size}")
-        self.conv_weight = _uniform(n_init, n_filters, n_modes, width, fan_in=n_modes * width)
-        self.conv_bias = _uniform(n_init, n_filters, fan_in=n_modes * width)
-        self.output_weight = _uniform(n_init, n_filters, fan_in=n_filters)
-        self.output_bias = _uniform(n_init, fan_in=n_filters)
+        self.conv_weight = uniform(n_init, n_filters, n_modes, width, fan_in=n_modes * width)
+        self.conv_bias = uniform(n_init, n_filters, fan_in=n_modes * width)
+        self.output_weight = uniform(n_init, n_filters, fan_in=n_filters)
+        self.output_bias = uniform(n_init, fan_in=n_filters)
 
     @property
     def n_init(self) -> int:
@@ -71,9 +71,3 @@ class SVARCNN(nn.Module):
     def extra_repr(self) -> str:
         n_init, n_filters, n_modes, width = self.conv_weight.shape
         return f"{n_modes=}, {n_filters=}, {width=}, {n_init=}"
-
-
-def _uniform(*shape: int, fan_in: int) -> nn.Parameter:
-    """The initialisation of ``nn.Conv1d`` and ``nn.Linear``, with one member's fan-in."""
-    bound = fan_in**-0.5
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))

@@ -3,36 +3,44 @@
 import torch
 from torch import Tensor, nn
 
+from physio_ext.nn.initialisation import uniform
+
 
 class _GuidedAttention(nn.Module):
-    def __init__(self, features: int, hidden: int, literal: bool) -> None:
+    """softmax(V' tanh(W' [features; statistic] + b)), with a W, b and V for each of `groups`."""
+
+    def __init__(self, features: int, hidden: int, literal: bool, groups: tuple[int, ...]) -> None:
         super().__init__()
-        self.mix = nn.Linear(features + 1, hidden)
-        self.activation = nn.Identity() if literal else nn.Tanh()
-        self.score = nn.Linear(hidden, 1, bias=False)
+        self.n_features, self.literal = features, literal
+        self.weight = uniform(*groups, features + 1, hidden, fan_in=features + 1)
+        self.bias = uniform(*groups, 1, hidden, fan_in=features + 1)
+        self.vector = uniform(*groups, hidden, 1, fan_in=hidden)
 
     def forward(self, features: Tensor, statistic: Tensor) -> Tensor:
-        if features.shape != (*statistic.shape, self.mix.in_features - 1):
+        if features.shape != (*statistic.shape, self.n_features):
             raise ValueError(
-                f"features must be [...,{self.mix.in_features - 1}] and the statistic [...], "
+                f"features must be [...,{self.n_features}] and the statistic [...], "
                 f"not {list(features.shape)} and {list(statistic.shape)}"
             )
-        missing = statistic.isnan()
-        joined = torch.cat([features, statistic.masked_fill(missing, 0).unsqueeze(-1)], -1)
-        scores = self.score(self.activation(self.mix(joined))).squeeze(-1)
+        joined = torch.cat([features, statistic.nan_to_num().unsqueeze(-1)], -1)
+        hidden = joined @ self.weight + self.bias
+        scores = ((hidden if self.literal else hidden.tanh()) @ self.vector).squeeze(-1)
         # Finite, so that the weights are even when everything is missing.
-        return scores.masked_fill(missing, torch.finfo(scores.dtype).min).softmax(-1)
+        return scores.masked_fill(statistic.isnan(), torch.finfo(scores.dtype).min).softmax(-1)
 
 
 class FluctuantAttention(_GuidedAttention):
     """Equation 12: weights [...,M] of segments, from their features [...,M,U] and SDs [...,M].
 
     The weights sum to 1, and a segment whose SD is NaN gets none. `literal` leaves out the tanh, as
-    the printed equation does; then the features and the SD cannot interact.
+    the printed equation does; then the features and the SD cannot interact. With `channels`, the
+    axis before M is that many channels, each with parameters of its own.
     """
 
-    def __init__(self, features: int, hidden: int = 8, *, literal: bool = False) -> None:
-        super().__init__(features, hidden, literal)
+    def __init__(
+        self, features: int, hidden: int = 8, *, literal: bool = False, channels: int | None = None
+    ) -> None:
+        super().__init__(features, hidden, literal, () if channels is None else (channels,))
 
 
 class TrendAttention(_GuidedAttention):
@@ -43,4 +51,4 @@ class TrendAttention(_GuidedAttention):
     """
 
     def __init__(self, features: int, hidden: int = 2, *, literal: bool = False) -> None:
-        super().__init__(features, hidden, literal)
+        super().__init__(features, hidden, literal, ())

@@ -27,6 +27,6 @@ def lstm_outputs(lstm: nn.LSTM, x: Tensor) -> Tensor:
     ):
         return lstm(x)[0]
     parameters = torch._utils._flatten_dense_tensors(
-        [getattr(lstm, name) for name in lstm._flat_weights_names]
+        [lstm._parameters[name] for name in lstm._flat_weights_names]
     )
     return ops.bidirectional_lstm(x, parameters, lstm.hidden_size, lstm.num_layers)

@@ -83,10 +83,11 @@ def _fusable(modules: list[Any]) -> bool:
         return False
     return all(
         (conv.padding, conv.dilation, conv.groups) == ((0,), (1,), 1)
-        and conv.bias is not None
+        and conv._parameters.get("bias") is not None
+        and "weight" in conv._parameters
         and norm.affine
         and norm.track_running_stats
-        and norm.running_mean is not None
+        and norm._buffers["running_mean"] is not None
         and (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
         == (2, 2, 0, 1, False)
         for conv, norm, pool in zip(modules[::4], modules[1::4], modules[3::4], strict=True)
@@ -96,7 +97,9 @@ def _fusable(modules: list[Any]) -> bool:
 def _as_layer(conv: Any, norm: Any) -> ops.EncoderLayer:
     # Without a momentum, batch norm keeps the plain mean over all batches.
     momentum = 1 / (int(norm.num_batches_tracked) + 1) if norm.momentum is None else norm.momentum
-    statistics = norm.running_mean, norm.running_var, norm.weight, norm.bias
+    # Read from the dicts: a module's attribute lookup is slow enough to show at batch 1.
+    own, affine, running = conv._parameters, norm._parameters, norm._buffers
+    statistics = running["running_mean"], running["running_var"], affine["weight"], affine["bias"]
     return ops.EncoderLayer(
-        conv.weight, conv.bias, conv.stride[0], *statistics, norm.training, momentum, norm.eps
+        own["weight"], own["bias"], conv.stride[0], *statistics, norm.training, momentum, norm.eps
     )

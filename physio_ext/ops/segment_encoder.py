@@ -63,12 +63,12 @@ def encode_segments(
 
     for layer in layers:
         positions = convolved_length(length, layer.weight.shape[2], layer.stride)
-        direction = layer.norm_weight.detach().sign()
         settings = segments, source_stride, layer.stride, layer.training, vector_bytes
-        pooled, moments = run_stage(*source, layer.weight, direction, *settings)
+        pooled, moments = run_stage(*source, layer.weight, layer.norm_weight, *settings)
         centre, scale = _normalise(layer, moments if layer.training else None, segments * positions)
-        origin, shift = centre.detach(), layer.norm_bias
+        origin, shift = centre, layer.norm_bias
         if centre.requires_grad:
+            origin = centre.detach()
             shift = shift - (centre - origin) * scale  # the same value, with the centre's gradient
         source, length = _Source(pooled, None, origin, scale.unsqueeze(1), shift), positions // 2
     return run_stage(*source, None, None, segments, source_stride, 1, False, vector_bytes)[0]
@@ -93,7 +93,9 @@ def _check(x: Tensor, layers: Sequence[EncoderLayer], fill: Tensor | None) -> No
         filters, _, taps = check_rank(name, layer.weight, "OCJ")
         check_like(name, layer.weight, (filters, channels, taps), x)
         for name in "bias", "running_mean", "running_var", "norm_weight", "norm_bias":
-            check_like(f"layers[{index}].{name}", getattr(layer, name), (filters,), x)
+            vector = getattr(layer, name)
+            if vector.shape != (filters,) or vector.dtype != x.dtype:
+                check_like(f"layers[{index}].{name}", vector, (filters,), x)
         if layer.stride < 1:
             raise ValueError(f"layers[{index}].stride must be at least 1, not {layer.stride}")
         channels = filters
@@ -147,4 +149,4 @@ def _normalise(layer: EncoderLayer, moments: Any, count: int) -> tuple[Tensor, T
             layer.running_var.lerp_((variance * (count / (count - 1))).to(dtype), layer.momentum)
         # The bias cancels, but optimisers and DDP expect it to get a gradient.
         centre = mean.add(layer.bias, alpha=0)
-    return centre, layer.norm_weight * (variance + layer.eps).rsqrt()
+    return centre, layer.norm_weight * variance.add(layer.eps).rsqrt_()

@@ -52,7 +52,7 @@ def test_the_docstring_has_the_true_parameter_count():
         "spo2": 900,
     }
     assert f"has {sum(p.numel() for p in network.parameters()):,} parameters" in MVHA.__doc__
-    assert sum(p.numel() for p in network.branches[0].lstm.parameters()) == 16_128
+    assert sum(p.numel() for p in network.lstms[0].parameters()) == 16_128
 
 
 @pytest.mark.parametrize("kind", ["burst", "drift"])
@@ -135,7 +135,7 @@ def test_the_cnn_baseline_reads_the_last_minute_of_ecg():
 )
 def test_the_encoder_fits_the_segment(rates, seconds, kernels):
     network = MVHA(rates, seconds, n_segments=6, n_outputs=3)
-    assert network.branches[0].encoder.kernels == kernels
+    assert network.encoders[0].kernels == kernels
     assert network(windows(network, 1)).shape == (1, 3)
 
 
