@@ -69,4 +69,4 @@ def test_signals_need_distinct_names():
 
 def test_reading_needs_no_torch():
     code = "import sys, physio_ext.io; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-P", "-c", code], check=True)
