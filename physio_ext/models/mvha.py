@@ -10,6 +10,7 @@ from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
 from physio_ext import ops
+from physio_ext.models.outputs import squeeze_lone
 from physio_ext.nn import FluctuantAttention, SegmentEncoder, TrendAttention
 from physio_ext.nn.lstm import lstm_outputs
 from physio_ext.nn.segment_encoder import per_layer
@@ -202,7 +203,7 @@ class MVHA(nn.Module):
         if static is not None:
             parts.append(static.nan_to_num())
         score = self.head(self.dropout(torch.cat(parts, 1)))  # equation 9
-        return Explanation(score.squeeze(1), alpha, beta)
+        return Explanation(squeeze_lone(score), alpha, beta)
 
     def _check(self, signals: Mapping[str, Tensor], static: Tensor | None) -> None:
         if not isinstance(signals, Mapping):

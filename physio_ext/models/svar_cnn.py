@@ -5,6 +5,7 @@ import copy
 from torch import Tensor, nn
 
 from physio_ext import ops
+from physio_ext.models.outputs import squeeze_lone
 from physio_ext.nn.initialisation import uniform
 
 
@@ -57,7 +58,7 @@ class SVARCNN(nn.Module):
         weight, bias = self.conv_weight.flatten(0, 1), self.conv_bias.flatten()
         hidden = ops.conv_relu_mean(marginals, weight, bias)  # H = g(W * Z), pooled
         logits = (hidden.unflatten(1, (n_init, n_filters)) * self.output_weight).sum(-1)
-        return (logits + self.output_bias).squeeze(1)
+        return squeeze_lone(logits + self.output_bias)
 
     def member(self, index: int) -> "SVARCNN":
         """A copy of one initialisation, as a model of its own."""
