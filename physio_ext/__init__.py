@@ -31,6 +31,7 @@ _HOMES = {
     "Signal": "io",
     "SwitchingVAR": "models",
     "backend": "ops",
+    "export_onnx": "models",
     "read_table": "io",
 }
 __all__ = [*_SUBMODULES, *_HOMES]
