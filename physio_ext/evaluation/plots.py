@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -87,6 +87,80 @@ def plot_attention(
     axes[-1, 1].set_xlabel("Channel's weight")
     figure.colorbar(image, ax=axes[:, 0], label="Segment's weight", shrink=0.8, pad=0.01)
     return figure
+
+
+def plot_attention_map(
+    waveforms: ArrayLike,
+    attention_map: Any,
+    *,
+    index: int = 0,
+    rate: float | None = None,
+    names: Sequence[str] | None = None,
+) -> Figure:
+    """One window's waveforms over a block's weight of each position, above its channel gates.
+
+    The block's positions are stretched evenly over the window, and coloured from their least
+    weight to their greatest. The gates are of the block's own channels, not of the waveforms. A
+    part that the map lacks is left out.
+
+    Args:
+        waveforms: The batch ``[B, C, L]`` that was explained, or its window ``[C, L]`` or ``[L]``.
+        attention_map: One of ``net.explain``'s maps, or a block's ``attention_map``.
+        index: Which window of the batch.
+        rate: The sampling rate in Hz, for an axis in seconds.
+        names: One for each waveform.
+    """
+    waves, positions, gates = _one_window(waveforms, attention_map, index)
+    names = [f"Waveform {n}" for n in range(len(waves))] if names is None else names
+    if len(names) != len(waves):
+        raise ValueError(f"names must name {len(waves)} waveforms, got {list(names)}")
+    if rate is not None and not 0 < rate < np.inf:
+        raise ValueError(f"rate must be positive, got {rate}")
+
+    n_rows = len(waves) + (gates is not None)
+    figure = Figure(figsize=(11, 0.8 + 1.5 * n_rows), layout="constrained")
+    axes = figure.subplots(n_rows, squeeze=False)[:, 0]
+    edges = np.arange(waves.shape[1] + 1) / (rate or 1)
+    for ax, name, wave in zip(axes, names, waves, strict=False):
+        ax.plot(edges[:-1], wave, color="0.15", linewidth=0.7)
+        if positions is not None:
+            image = ax.imshow(
+                positions[None], "YlOrRd", alpha=0.6, aspect="auto",
+                extent=(0, edges[-1], *ax.get_ylim()),
+            )  # fmt: skip
+        ax.set_xlim(0, edges[-1])
+        ax.set_ylabel(name, parse_math=False)
+        ax.tick_params(labelbottom=ax is axes[len(waves) - 1])
+    axes[len(waves) - 1].set_xlabel("Samples" if rate is None else "Seconds")
+    if positions is not None:
+        figure.colorbar(image, ax=axes[: len(waves)], label="Position's weight", pad=0.01)
+    if gates is not None:
+        axes[-1].bar(range(len(gates)), gates, width=0.8, color="tab:blue")
+        axes[-1].set(xlim=(-0.5, len(gates) - 0.5), ylim=(0, 1))
+        axes[-1].set(xlabel="The block's channel", ylabel="Gate")
+        axes[-1].locator_params("x", integer=True)
+    return figure
+
+
+def _one_window(
+    waveforms: ArrayLike, attention_map: Any, index: int
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """A window's waveforms ``[C, L]``, and its map's positions and channels."""
+    parts = [getattr(attention_map, name, None) for name in ("positions", "channels")]
+    sizes = [len(part) for part in parts if part is not None]
+    if not sizes:
+        raise TypeError(
+            "attention_map must be one block's map, with positions or channels, such as "
+            f"net.explain(waveforms)['attention2'], got {type(attention_map).__name__}"
+        )
+    if not -sizes[0] <= index < sizes[0]:
+        raise IndexError(f"index {index} is outside the map's batch of {sizes[0]}")
+    shape = np.shape(waveforms)
+    if not 1 <= len(shape) <= 3 or 0 in shape or (len(shape) == 3 and shape[0] != sizes[0]):
+        raise ValueError(f"waveforms must be [{sizes[0]}, C, L], [C, L] or [L], got {list(shape)}")
+    window = cast(Any, waveforms)[index] if len(shape) == 3 else waveforms
+    positions, gates = (None if part is None else _as_array(part[index]) for part in parts)
+    return np.atleast_2d(_as_array(window)), positions, gates
 
 
 def _as_array(values: Any) -> np.ndarray:
