@@ -1,0 +1,148 @@
+"""Train a ResNet with non-local attention to read the pulse rate from 20 s of ECG and PPG.
+
+    python examples/pulse_rate.py path/to/challenge2015
+
+The folder holds WFDB records of the PhysioNet/CinC Challenge 2015 (Clifford et al.); those with
+lead II, PLETH and ABP are used. Labels come from the beats of the arterial wave, which the network
+never sees. The highest-numbered fifth of the records is held out and scored once, at the end.
+"""
+
+import argparse
+import re
+from fractions import Fraction
+from math import ceil, nan
+from pathlib import Path
+
+import numpy as np
+import torch
+import wfdb
+from scipy import signal
+from torch import Tensor, nn
+
+import physio_ext as px
+
+CHANNELS = ["II", "PLETH", "ABP"]
+RATE = 100  # Hz
+WINDOW = 20 * RATE
+BATCH = 32
+_SMOOTHING = signal.butter(2, 8, fs=RATE, output="sos")
+
+
+def split_records(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The records to train on, and the highest-numbered fifth.
+
+    Neighbouring numbers can be one patient, so a random split would flatter the network.
+    """
+    records = [
+        header.with_suffix("")
+        for header in sorted(folder.glob("*.hea"))
+        if set(CHANNELS) <= {channel.name for channel in wfdb.read_header(header).signals}
+    ]
+    if len(records) < 2:
+        raise SystemExit(f"{folder} must hold at least two WFDB records with {CHANNELS}")
+    records.sort(key=lambda record: int(re.sub(r"\D", "", record.name) or 0))
+    held_out = ceil(len(records) / 5)
+    return records[:-held_out], records[-held_out:]
+
+
+def read(path: Path) -> np.ndarray:
+    """A record's ECG, PPG and arterial pressure [3,T] at `RATE`, with NaN at and beside gaps."""
+    record = wfdb.read_record(path, layout="uniform", channel_names=CHANNELS)
+    up, down = Fraction(RATE / record.metadata.fs).limit_denominator(1000).as_integer_ratio()
+    return signal.resample_poly(record.signals.values.T, up, down, axis=1, padtype="edge")
+
+
+def pulse_rate(pressure: np.ndarray) -> float:
+    """Beats a minute in a window of arterial pressure, or NaN if the line is dead or disturbed."""
+    if not (pressure.min() > 20 and pressure.max() < 250):  # mmHg; NaN fails too
+        return nan
+    smooth = signal.sosfiltfilt(_SMOOTHING, pressure)
+    swing = np.ptp(np.percentile(smooth, [5, 95]))
+    if swing < 15:
+        return nan
+    # A dicrotic wave is less prominent than this, and no two beats are closer.
+    beats, _ = signal.find_peaks(smooth, prominence=0.3 * swing, distance=0.28 * RATE)
+    if np.diff([0, *beats, len(pressure)]).max() > 2 * RATE:
+        return nan
+    rate = 60 * RATE / np.diff(beats).mean()
+    return rate if rate < 160 else nan  # faster is mostly two peaks a beat, as with a balloon pump
+
+
+def standardise(waves: np.ndarray) -> np.ndarray:
+    """Each channel of one window at mean 0 and SD 1. Gaps and flat channels become 0."""
+    present = np.ma.masked_invalid(waves)
+    centred = (present - present.mean(1, keepdims=True)).filled(0)
+    return centred / np.maximum(centred.std(1, keepdims=True), 1e-3)
+
+
+def windows(records: list[Path], step: int) -> tuple[Tensor, Tensor]:
+    """ECG and PPG [N,2,WINDOW] and pulse rates [N], from a window every `step` samples.
+
+    A window is left out if it has no label, or over a tenth of its ECG or PPG is missing.
+    """
+    inputs, labels = [], []
+    for record in map(read, records):
+        for start in range(0, record.shape[1] - WINDOW + 1, step):
+            window = record[:, start : start + WINDOW]
+            label = pulse_rate(window[2])
+            if np.isfinite(label) and np.isnan(window[:2]).mean(1).max() <= 0.1:
+                inputs.append(standardise(window[:2]))
+                labels.append(label)
+    if not labels:
+        raise SystemExit(f"none of {len(records)} records has a usable window")
+    return torch.tensor(np.stack(inputs)).float(), torch.tensor(labels).float()
+
+
+def train(net: nn.Module, inputs: Tensor, targets: Tensor, epochs: int) -> None:
+    optimizer = torch.optim.Adam(net.parameters())
+    steps = epochs * ceil(len(targets) / BATCH)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=steps)
+    net.train()
+    for epoch in range(1, epochs + 1):
+        total = 0.0
+        for rows in torch.randperm(len(targets)).split(BATCH):
+            waveforms = inputs[rows]
+            waveforms[torch.rand(len(rows)) < 0.5, 0] *= -1  # a QRS complex points either way
+            loss = nn.functional.l1_loss(net(waveforms), targets[rows])
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            total += loss.item() * len(rows)
+        print(f"epoch {epoch}: training loss {total / len(targets):.3f}", flush=True)
+
+
+def mape(estimates: Tensor, rates: Tensor) -> float:
+    return 100 * (estimates / rates - 1).abs().mean().item()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path, help="the challenge's WFDB records")
+    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args(arguments)
+
+    training, held_out = split_records(options.folder)
+    inputs, rates = windows(training, step=WINDOW // 4)
+    print(f"training on {len(rates)} windows from {len(training)} records")
+
+    torch.manual_seed(options.seed)
+    net = px.models.create("resnet", attention="nl", n_static=0)
+    # On a log scale, the absolute error is close to the percentage error.
+    typical, spread = rates.median(), rates.log().std()
+    train(net, inputs, (rates / typical).log() / spread, options.epochs)
+
+    inputs, rates = windows(held_out, step=WINDOW)
+    net.eval()
+    with torch.no_grad():
+        outputs = torch.cat([net(batch) for batch in inputs.split(BATCH)])
+    print(
+        f"held-out MAPE on {len(rates)} windows from {len(held_out)} records: "
+        f"network {mape(typical * (outputs * spread).exp(), rates):.1f}%, "
+        f"constant {mape(typical, rates):.1f}%"
+    )
+
+
+if __name__ == "__main__":
+    main()
