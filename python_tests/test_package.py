@@ -37,7 +37,7 @@ def test_models_load_without_the_readers_trainer_or_command_line(tmp_path):
     program = "import sys, physio_ext as px; px.SwitchingVAR; print(*sys.modules)"
     loaded = set(python("-c", program, cwd=tmp_path).stdout.split())
     assert "physio_ext._C" in loaded
-    assert not loaded & {"physio_ext.io", "lightning", "matplotlib", "typer"}
+    assert not loaded & {"physio_ext.io", "lightning", "matplotlib", "onnx", "typer"}
 
 
 @pytest.mark.parametrize("part", ALLOWED)
@@ -48,7 +48,14 @@ def test_imports_run_one_way(part):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/operators.md", "docs/switching-var.md", "docs/mvha.md"]
+    "page",
+    [
+        "README.md",
+        "docs/operators.md",
+        "docs/switching-var.md",
+        "docs/mvha.md",
+        "docs/attention-networks.md",
+    ],
 )
 def test_examples_run(page, checkout, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", (checkout / page).read_text(), re.DOTALL)
