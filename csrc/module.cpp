@@ -3,9 +3,14 @@
 
 namespace physio_ext {
 
+void bind_attention(py::module_& module);
+void bind_batch_norm(py::module_& module);
+void bind_conv1d(py::module_& module);
 void bind_conv_relu_mean(py::module_& module);
 void bind_forward_backward(py::module_& module);
+void bind_gates(py::module_& module);
 void bind_lstm(py::module_& module);
+void bind_max_pool(py::module_& module);
 void bind_segment_encoder(py::module_& module);
 void bind_segment_stats(py::module_& module);
 void bind_svar(py::module_& module);
@@ -18,9 +23,14 @@ PYBIND11_MODULE(_C, module) {
   module.def("vector_bytes", &vector_bytes);
   module.def("is_supported", &is_supported);
 
+  bind_attention(module);
+  bind_batch_norm(module);
+  bind_conv1d(module);
   bind_conv_relu_mean(module);
   bind_forward_backward(module);
+  bind_gates(module);
   bind_lstm(module);
+  bind_max_pool(module);
   bind_segment_encoder(module);
   bind_segment_stats(module);
   bind_svar(module);

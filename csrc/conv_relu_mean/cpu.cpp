@@ -8,39 +8,19 @@
 // Filters lie across the lanes. A job is a panel of two vectors of filters, over one slice of the
 // batch, in order; sums are in T. Activations stay in cache, and one bit of each is kept.
 #include "common/buffer.h"
-#include "common/simd.h"
+#include "common/panels.h"
 #include "common/threads.h"
+#include "common/winograd.h"
 #include "conv_relu_mean/problem.h"
-#include "conv_relu_mean/winograd.h"
 
 namespace physio_ext {
 namespace PHYSIO_TARGET {
 namespace {
 
-constexpr int kVectors = 2;               // in a panel
+using Transform = Winograd<kTile>;
+constexpr int kPoints = Transform::kPoints;
 constexpr int kTilesInWord = 32 / kTile;  // of `active`
 constexpr int kSpan = 15 * kTilesInWord;  // tiles worked on at a time
-
-// out[i] (+)= sum over k of a[i × row_stride + k × term_stride] × b[k]; b and out hold panels.
-template <bool kAdd, class T>
-void multiply(int rows, Index terms, const T* a, Index row_stride, Index term_stride,
-              const Vec<T>* b, Vec<T>* out) {
-  for_register_blocks<6>(rows, [&](Index first, auto size) PHYSIO_LAMBDA {
-    constexpr int kRows = decltype(size)::value;
-    Vec<T> sums[kRows * kVectors] = {};
-    for (Index k = 0; k < terms; ++k) {
-      PHYSIO_UNROLL
-      for (int cell = 0; cell < kRows * kVectors; ++cell)
-        sums[cell] += a[(first + cell / kVectors) * row_stride + k * term_stride] *
-                      b[k * kVectors + cell % kVectors];
-    }
-    PHYSIO_UNROLL
-    for (int cell = 0; cell < kRows * kVectors; ++cell) {
-      Vec<T>& result = out[first * kVectors + cell];
-      result = kAdd ? result + sums[cell] : sums[cell];
-    }
-  });
-}
 
 // x as [B, point, tile, channel], padded with zeros.
 template <class T>
@@ -60,8 +40,9 @@ class TransformedInput {
     });
   }
 
-  const T* at(Index b, int point, Index tile) const {
-    return &values_[(b * kPoints + point) * plane_ + tile * channels];
+  // [tiles from `tile` on, depth]
+  Matrix<const T> at(Index b, int point, Index tile) const {
+    return {&values_[(b * kPoints + point) * plane_ + tile * channels], channels, 1};
   }
 
   const Index channels, groups, depth, tiles;
@@ -81,7 +62,7 @@ class TransformedInput {
         T samples[kPoints];
         for (int j = 0; j < kPoints; ++j)
           samples[j] = padded[j % kTile * phase + j / kTile * channels + i];
-        to[i] = samples_to_point(p, samples);
+        to[i] = Transform::samples_to_point(p, samples);
       }
     }
   }
@@ -96,7 +77,7 @@ class PanelWorker {
   using Words = typename VectorOf<std::uint32_t, kLanes<T>>::Unaligned;
 
  public:
-  static constexpr int kFilters = kVectors * kLanes<T>;
+  static constexpr int kFilters = kPanel<T>;
 
   PanelWorker(const ConvProblem<T>& problem, const TransformedInput<T>& input)
       : problem_(problem), input_(input) {
@@ -133,6 +114,7 @@ class PanelWorker {
   V* products(int point, Index tile = 0) const {
     return reinterpret_cast<V*>(products_.data()) + (point * kSpan + tile) * kVectors;
   }
+  static T* panel(V* vectors) { return reinterpret_cast<T*>(vectors); }
   Words* word(Index b, Index tile, int v) const {
     return reinterpret_cast<Words*>(
         &problem_.active(b, tile / kTilesInWord, first_filter_ + v * kLanes<T>));
@@ -174,7 +156,7 @@ class PanelWorker {
         group[j] = gather(v, [&](Index o) { return problem_.weight(o, c, first + j); });
       }
       PHYSIO_UNROLL
-      for (int p = 0; p < kPoints; ++p) taps(p, k)[v] = to_point(p, group);
+      for (int p = 0; p < kPoints; ++p) taps(p, k)[v] = Transform::to_point(p, group);
     });
   }
 
@@ -185,7 +167,7 @@ class PanelWorker {
       PHYSIO_UNROLL
       for (int j = 0; j < kTile; ++j) {
         if (j >= count) continue;
-        scatter(v, from_points(j, at_points),
+        scatter(v, Transform::from_points<kTile>(j, at_points),
                 [&](Index o) -> T& { return problem_.grad_weight(slice, o, c, first + j); });
       }
     });
@@ -197,8 +179,8 @@ class PanelWorker {
     for (Index first = 0; first < input_.tiles; first += kSpan) {
       const int count = std::min<Index>(kSpan, input_.tiles - first);
       for (int p = 0; p < kPoints; ++p) {
-        multiply<false>(count, input_.depth, input_.at(b, p, first), input_.channels, 1, taps(p),
-                        products(p));
+        multiply<false>(count, input_.depth, input_.at(b, p, first), panel(taps(p)),
+                        panel(products(p)));
       }
       for (int v = 0; v < kVectors; ++v) {
         const V bias = gather(v, [&](Index o) { return problem_.bias(o); });
@@ -211,7 +193,7 @@ class PanelWorker {
           PHYSIO_UNROLL
           for (int j = 0; j < kTile; ++j) {
             if ((first + i) * kTile + j >= positions) continue;
-            const V activation = from_points(j, at_points) + bias;
+            const V activation = Transform::from_points<kTile>(j, at_points) + bias;
             in_tile += relu(activation);
             tile_bits |= bit_cast<Bits<V>>(activation > 0) & (1u << j);
           }
@@ -244,14 +226,14 @@ class PanelWorker {
           PHYSIO_UNROLL
           for (int j = 0; j < kTile; ++j) in_tile[j] = (bits & (1u << j)) == 0 ? V{} : gradient;
           PHYSIO_UNROLL
-          for (int p = 0; p < kPoints; ++p) products(p, i)[v] = to_point(p, in_tile);
+          for (int p = 0; p < kPoints; ++p) products(p, i)[v] = Transform::to_point(p, in_tile);
           passed += (in_tile[0] + in_tile[1]) + (in_tile[2] + in_tile[3]);
         }
         grad_bias[v] += passed;
       }
       for (int p = 0; p < kPoints; ++p) {
-        multiply<true>(input_.depth, count, input_.at(b, p, first), 1, input_.channels, products(p),
-                       taps(p));
+        multiply<true>(input_.depth, count, input_.at(b, p, first).transposed(), panel(products(p)),
+                       panel(taps(p)));
       }
     }
   }

@@ -1,21 +1,9 @@
 // One step of an LSTM's units, for host and device.
 #pragma once
 
-#include "common/math.h"
+#include "common/activations.h"
 
 namespace physio_ext::PHYSIO_TARGET {
-
-// Keeps NaN.
-template <class V>
-PHYSIO_INLINE V sigmoid(V x) {
-  const V small = exp_nonpositive(min(x, -x));
-  return (x > 0 ? splat<V>(1) : x <= 0 ? small : x) / (1 + small);
-}
-
-template <class V>
-PHYSIO_INLINE V tanh(V x) {
-  return 2 * sigmoid(2 * x) - 1;
-}
 
 // Updates the cell from the four gates' inputs, and returns the output.
 template <class V>

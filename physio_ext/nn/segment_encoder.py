@@ -6,9 +6,13 @@ from typing import Any
 from torch import Tensor, nn
 
 from physio_ext import ops
-from physio_ext.nn.fusing import is_plain
-
-_KINDS = nn.Conv1d, nn.BatchNorm1d, nn.ReLU, nn.MaxPool1d
+from physio_ext.nn.fusing import (
+    count_batch,
+    is_plain,
+    is_plain_norm,
+    norm_arguments,
+    plain_convolution,
+)
 
 
 class SegmentEncoder(nn.Module):
@@ -50,17 +54,15 @@ class SegmentEncoder(nn.Module):
         segments = x.flatten(0, -2) if x.ndim > 1 else x[None]
         fill = None if fill is None else fill.flatten()
         modules: list[Any] = list(self.layers)
-        if ops.uses_reference(x) or not (
-            is_plain(self.layers, nn.Sequential) and _fusable(modules)
-        ):
+        plain = ops.uses_reference(x) or not is_plain(self.layers, nn.Sequential)
+        layers = None if plain else _as_layers(modules)
+        if layers is None:
             ops.check_segment_length(x.shape[-1], self.kernels, self.strides)
             features = self.layers(ops.fill_gaps(segments, fill)[:, None]).sum(2)
         else:
-            layers = [_as_layer(*pair) for pair in zip(modules[::4], modules[1::4], strict=True)]
             features = ops.encode_segments(segments, layers, fill)
             for norm in modules[1::4]:
-                if norm.training:
-                    norm.num_batches_tracked.add_(1)
+                count_batch(norm)
         return features.view(*x.shape[:-1], features.shape[1])
 
     def output_length(self, length: int) -> int:
@@ -78,28 +80,25 @@ def per_layer(name: str, sizes: int | Sequence[int], depth: int) -> tuple[int, .
     return tuple(map(int, sizes))
 
 
-def _fusable(modules: list[Any]) -> bool:
-    if len(modules) % 4 or not all(map(is_plain, modules, _KINDS * len(modules))):
-        return False
-    return all(
-        (conv.padding, conv.dilation, conv.groups) == ((0,), (1,), 1)
-        and conv._parameters.get("bias") is not None
-        and "weight" in conv._parameters
-        and norm.affine
-        and norm.track_running_stats
-        and norm._buffers["running_mean"] is not None
-        and (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
+def _as_layers(modules: list[Any]) -> list[ops.EncoderLayer] | None:
+    """None unless the kernels may stand in for the modules."""
+    if len(modules) % 4:
+        return None
+    layers = []
+    for first in range(0, len(modules), 4):
+        conv, norm, relu, pool = modules[first : first + 4]
+        arguments = plain_convolution(conv)
+        if not (arguments and is_plain_norm(norm) and is_plain(relu, nn.ReLU) and _halves(pool)):
+            return None
+        weight, bias, stride, padding = arguments
+        if bias is None or padding:
+            return None
+        layers.append(ops.EncoderLayer(weight, bias, stride, *norm_arguments(norm)))
+    return layers
+
+
+def _halves(pool: Any) -> bool:
+    return is_plain(pool, nn.MaxPool1d) and (
+        (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
         == (2, 2, 0, 1, False)
-        for conv, norm, pool in zip(modules[::4], modules[1::4], modules[3::4], strict=True)
-    )
-
-
-def _as_layer(conv: Any, norm: Any) -> ops.EncoderLayer:
-    # Without a momentum, batch norm keeps the plain mean over all batches.
-    momentum = 1 / (int(norm.num_batches_tracked) + 1) if norm.momentum is None else norm.momentum
-    # Read from the dicts: a module's attribute lookup is slow enough to show at batch 1.
-    own, affine, running = conv._parameters, norm._parameters, norm._buffers
-    statistics = running["running_mean"], running["running_var"], affine["weight"], affine["bias"]
-    return ops.EncoderLayer(
-        own["weight"], own["bias"], conv.stride[0], *statistics, norm.training, momentum, norm.eps
     )

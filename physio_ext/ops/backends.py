@@ -32,6 +32,13 @@ def autocast_input(tensor: Tensor) -> Tensor:
     return tensor.float() if half and torch.is_autocast_enabled("cpu") else tensor
 
 
+def is_supported_dtype(tensor: Tensor) -> bool:
+    """Whether the kernels take this tensor as it is, or as autocast will convert it."""
+    return tensor.dtype in (torch.float32, torch.float64) or (
+        tensor.is_floating_point() and torch.is_autocast_enabled("cpu")
+    )
+
+
 def uses_reference(tensor: Tensor) -> bool:
     """Whether the reference was asked for, or is the only way to serve this call."""
     return (

@@ -89,10 +89,8 @@ def _compute_gradients(
 
 
 def _differentiate(
-    needed: tuple[bool, ...], saved: tuple[Any, ...], grad_means: Tensor | None, _: None
+    needed: tuple[bool, ...], saved: tuple[Any, ...], grad_means: Tensor, _: None
 ) -> tuple[Tensor | None, ...]:
-    if grad_means is None:
-        return None, None, None
     x, weight, _bias, active = saved
     grad_x = grad_weight = grad_bias = None
     if needed[0]:
@@ -111,7 +109,7 @@ _forward = define(
     _allocate,
     _compute,
     backward=_differentiate,
-    saved_outputs=(1,),
+    keep=lambda outputs, *arguments: (*arguments, outputs[1]),
 )
 _backward = define(
     "conv_relu_mean_backward(Tensor x, Tensor weight, Tensor active, Tensor grad_means)"

@@ -152,7 +152,7 @@ run_stage = define(
     _allocate,
     _compute,
     backward=_differentiate,
-    saved_outputs=(1,),
+    keep=lambda outputs, *arguments: (*arguments, outputs[1]),
 )
 _stage_backward = define(
     f"encoder_stage_backward(Tensor moments, Tensor grad_output, Tensor? grad_moments, {_STAGE})"

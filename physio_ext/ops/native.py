@@ -3,15 +3,26 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from itertools import zip_longest
+from typing import Any
 
 import torch  # before _C, so that both use torch's OpenMP runtime
 from torch import Tensor
+from torch.nn import Parameter
 
 import physio_ext._C as _C
 
 Task = _C.Task
 _library = torch.library.Library("physio_ext", "DEF")
+_SCALARS = {int, float, bool, type(None)}
+
+
+def _keys_of_dense_tensor(inference: bool) -> int:
+    with torch.inference_mode(inference):
+        return torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+
+
+_ORDINARY = {_keys_of_dense_tensor(False), _keys_of_dense_tensor(True)}
 
 # Instruction sets are told apart by the width of their vectors. Slowest first.
 _ISAS = {_C.vector_bytes(isa): isa for isa in _C.Isa.__members__.values() if _C.is_supported(isa)}
@@ -67,15 +78,21 @@ def define(
     compute: Callable[..., None],
     *,
     backward: Callable[..., Any] | None = None,
-    saved_outputs: tuple[int, ...] = (),
+    keep: Callable[..., tuple[Any, ...]] = lambda outputs, *arguments: arguments,
+    internal: tuple[int, ...] = (),
 ) -> Callable[..., Any]:
     """Register a torch operator, and return a function that calls it.
 
-    `allocate(*arguments)` checks the arguments and returns empty outputs, so it is the fake kernel
-    too. `compute(outputs, *arguments)` fills them. `backward(needed, saved, *gradients)`
-    returns a gradient or None for each argument. `saved` is the arguments, then the outputs that
-    `saved_outputs` numbers; an unused output's gradient is None. Without `backward`,
-    differentiating the operator raises.
+    Args:
+        schema: the operator's, without the namespace.
+        allocate: `allocate(*arguments)` checks the arguments and returns empty outputs, so it is
+            the fake kernel too.
+        compute: `compute(outputs, *arguments)` fills them.
+        backward: `backward(needed, saved, *gradients)` returns a gradient or None for each of the
+            first arguments. An unused output's gradient is None, but at least one is given. Without
+            it, differentiating the operator raises.
+        keep: `keep(outputs, *arguments)` returns `saved`; by default the arguments.
+        internal: the outputs that only the backward pass reads, which have no gradient.
     """
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.physio_ext, name).default
@@ -86,41 +103,70 @@ def define(
         return outputs
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        if backward is None:
+            return
         ctx.set_materialize_grads(False)
-        saved = *inputs, *(output[index] for index in saved_outputs)
-        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in saved))
+        if internal:
+            ctx.mark_non_differentiable(*[output[index] for index in internal])
+        saved = keep(output, *inputs)
+        ctx.save_for_backward(*[x if isinstance(x, Tensor) else None for x in saved])
         ctx.others = [None if isinstance(x, Tensor) else x for x in saved]
 
-    def differentiate(ctx: Any, *gradients: Tensor | None) -> Any:
-        assert backward is not None
-        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-        saved = tuple(other if tensor is None else tensor for tensor, other in pairs)
-        return backward(ctx.needs_input_grad, saved, *gradients)
+    def differentiate(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        if backward is None:
+            raise NotImplementedError(
+                f"physio_ext's {name} kernel has no derivative; px.backend('reference') gives one"
+            )
+        needed, found = ctx.needs_input_grad, ()
+        if any(gradient is not None for gradient in gradients):
+            pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+            saved = tuple([other if tensor is None else tensor for tensor, other in pairs])
+            found = backward(needed, saved, *gradients)
+        return tuple([x if wanted else None for wanted, x in zip_longest(needed, found)])
 
-    def refuse(ctx: Any, *gradients: Tensor | None) -> NoReturn:
-        raise NotImplementedError(
-            f"physio_ext's {name} kernel has no derivative; px.backend('reference') gives one"
-        )
+    def run_and_save(ctx: Any, *arguments: Any) -> Any:
+        outputs = run(*arguments)
+        save(ctx, arguments, outputs)
+        return outputs
 
     _library.impl(name, run, "CPU")
     torch.library.register_fake(operator, allocate, lib=_library)
-    if backward is None:
-        torch.library.register_autograd(operator, refuse, lib=_library)
-    else:
-        torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_library)
+    torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_library)
     torch.library.register_autocast(operator, "cpu", torch.float32, lib=_library)
+    methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(differentiate)}
+    function: Any = type(name, (torch.autograd.Function,), methods)
 
     def call(*arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or _needs_gradient(arguments):
+        if _needs_dispatcher(arguments):
             return operator(*arguments)
-        # The autograd layer is Python, and would be a fifth of a small call.
-        with torch._C._AutoDispatchBelowAutograd():
-            return operator(*arguments)
+        # The dispatcher's layers are Python here, and would be half of a small call.
+        return function.apply(*arguments) if needs_gradient(arguments) else run(*arguments)
 
     return call
 
 
-def _needs_gradient(arguments: tuple[Any, ...]) -> bool:
+def needs_gradient(arguments: tuple[Any, ...]) -> bool:
     return torch.is_grad_enabled() and any(
         isinstance(a, Tensor) and a.requires_grad for a in arguments
     )
+
+
+def _needs_dispatcher(arguments: tuple[Any, ...]) -> bool:
+    """Whether anything watches or changes operators, or an argument is out of the ordinary."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._is_tracing()
+        or torch._C._autograd._profiler_enabled()
+    ):
+        return True
+    for argument in arguments:
+        kind = type(argument)
+        if kind is Tensor or kind is Parameter:
+            if torch._C._dispatch_keys(argument).raw_repr() not in _ORDINARY:
+                return True
+        elif kind not in _SCALARS:
+            return True
+    return False

@@ -3,6 +3,7 @@
 They have the same signatures, run on any device, and do not check their arguments.
 """
 
+from physio_ext.reference.attention_blocks import attention, cbam, squeeze_excitation
 from physio_ext.reference.chain import (
     Decoded,
     Filtered,
@@ -12,6 +13,7 @@ from physio_ext.reference.chain import (
     viterbi,
 )
 from physio_ext.reference.conv import conv_relu_mean
+from physio_ext.reference.layers import batch_norm, conv1d, max_pool1d
 from physio_ext.reference.lstm import bidirectional_lstm
 from physio_ext.reference.segments import EncoderLayer, SegmentStats, encode_segments, segment_stats
 from physio_ext.reference.svar import (
@@ -30,12 +32,18 @@ __all__ = [
     "Posterior",
     "SegmentStats",
     "SvarStatistics",
+    "attention",
+    "batch_norm",
     "bidirectional_lstm",
+    "cbam",
+    "conv1d",
     "conv_relu_mean",
     "encode_segments",
     "forward_backward",
     "forward_filter",
+    "max_pool1d",
     "segment_stats",
+    "squeeze_excitation",
     "svar_filter",
     "svar_log_emission",
     "svar_posterior",

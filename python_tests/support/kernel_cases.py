@@ -119,8 +119,8 @@ def gradients(function, arguments, outputs=None):
     return torch.autograd.grad(results, list(leaves.values()), weights, materialize_grads=True)
 
 
-def assert_accurate(native, reference, arguments, floor=64):
-    """Error against float64 is within 4 times the reference's own, plus `floor` roundings."""
+def assert_accurate(native, reference, arguments, floor=64, times=4):
+    """Error against float64 is within `times` the reference's own, plus `floor` roundings."""
     dtype = next(iter(arguments.values())).dtype
     exact = reference(**cast(arguments, torch.float64))
     plain = exact if dtype == torch.float64 else reference(**arguments)
@@ -132,7 +132,7 @@ def assert_accurate(native, reference, arguments, floor=64):
             assert torch.equal(found.double(), expected.double())
             continue
         size = expected[finite].abs().max().clamp(min=1)
-        allowed = 4 * (rival - expected)[finite].abs().max() + rounding * size
+        allowed = times * (rival - expected)[finite].abs().max() + rounding * size
         torch.testing.assert_close(found.double(), expected.double(), rtol=0, atol=allowed.item())
 
 
@@ -163,6 +163,12 @@ DIFFERENTIABLE = {
     "conv_relu_mean",
     "segment_stats",
     "encoder_stage",
+    "attention",
+    "batch_norm",
+    "cbam",
+    "conv1d",
+    "max_pool1d",
+    "squeeze_excitation",
 }
 
 

@@ -1,0 +1,177 @@
+// The convolution, which also gives its input's gradient.
+//
+// Filters lie across the lanes. A job is a group of filters over a run of tiles. A thread
+// transforms its group's taps once; then, for one block of tiles after another, it transforms the
+// samples, multiplies at each point, and finishes the outputs, all in cache. Sums are in T, and
+// their order does not depend on how the work is divided.
+#include "conv1d/methods.h"
+
+namespace physio_ext {
+namespace PHYSIO_TARGET {
+namespace {
+
+constexpr Index kBlock = 24;  // tiles
+
+template <class Method, class T>
+class Worker {
+  using V = Vec<T>;
+  static constexpr int kPoints = Method::kPoints;
+
+ public:
+  Worker(const Conv1dProblem<T>& problem, const Positions& tiles, const Groups& filters,
+         const Groups& runs)
+      : problem_(problem),
+        tiles_(tiles),
+        filters_(filters),
+        runs_(runs),
+        channels_(problem.weight.size[1]),
+        columns_(problem.weight.size[2] / Method::kTaps),
+        depth_(columns_ * channels_),
+        samples_(problem.x, problem.stride, problem.padding, columns_, kBlock, channels_),
+        gain_(filters.size),
+        shift_(filters.size) {
+    gathered_.reserve(depth_ * Method::kTaps * kPanel<T>);
+    taps_.reserve(kPoints * depth_ * filters.size);
+    products_.reserve(kPoints * (kBlock + 1) * filters.size);
+  }
+
+  void operator()(Index job) {
+    [[maybe_unused]] const FlushDenormals flush;
+    if (const Index group = job / runs_.count; group != group_) {
+      group_ = group;
+      first_filter_ = filters_.first(group);
+      count_ = filters_.size_of(group);
+      for (Index o = 0; o < count_; o += kPanel<T>) transform_taps(o);
+      fold_norm();
+    }
+    const Index begin = runs_.first(job % runs_.count);
+    const Index end = begin + runs_.size_of(job % runs_.count);
+    for (Index first = begin; first < end; first += kBlock) {
+      const Index last = std::min(first + kBlock, end);
+      samples_.fill(tiles_, first, last, 0, channels_);
+      for (int p = 0; p < kPoints; ++p) {
+        for (Index o = 0; o < count_; o += kPanel<T>) {
+          multiply<false>(last - first, depth_, samples_.at(p), taps(p, o), products(p, o));
+        }
+      }
+      finish(first, last);
+    }
+  }
+
+ private:
+  // The panels that hold filter o of the group: [depth] of taps, [tile] of products.
+  T* taps(int point, Index o) const { return &taps_[(point * filters_.size + o) * depth_]; }
+  T* products(int point, Index o) const {
+    const Index lane = o & (kPanel<T> - 1);
+    return &products_[((o - lane) * kPoints + point * kPanel<T>)*(kBlock + 1) + lane];
+  }
+
+  void transform_taps(Index o) {
+    const View<const T, 3>& weight = problem_.weight;
+    const Index width = weight.size[2], count = count_ - o;
+    const T* from = &weight(first_filter_ + o, 0, 0);
+    T* gathered = width == 1 ? taps(0, o) : gathered_.data();  // [channel, tap]
+    if (width == 1 || weight.stride[1] == width * weight.stride[2]) {
+      const Index stride = weight.stride[width == 1 ? 1 : 2];
+      to_panel<T>({from, weight.stride[0], stride}, count, channels_ * width, gathered);
+    } else {
+      for (Index c = 0; c < channels_; ++c) {
+        to_panel<T>({from + c * weight.stride[1], weight.stride[0], weight.stride[2]}, count, width,
+                    gathered + c * width * kPanel<T>);
+      }
+    }
+    for (Index column = 0; width > 1 && column < columns_; ++column) {
+      for (Index c = 0; c < channels_; ++c) {
+        for (int v = 0; v < kPanel<T>; v += kLanes<T>) {
+          V group[Method::kTaps];
+          for (int j = 0; j < Method::kTaps; ++j) {
+            group[j] = load(gathered + (c * width + column + j) * kPanel<T> + v);
+          }
+          PHYSIO_UNROLL
+          for (int p = 0; p < kPoints; ++p) {
+            store(taps(p, o) + (column * channels_ + c) * kPanel<T> + v,
+                  Method::to_point(p, group));
+          }
+        }
+      }
+    }
+  }
+
+  // The bias and the norm, as sum × gain + shift.
+  void fold_norm() {
+    for (Index i = 0; i < count_; ++i) {
+      const Index o = first_filter_ + i;
+      double gain = 1, shift = problem_.bias ? problem_.bias(o) : 0;
+      if (problem_.mean) {
+        gain = problem_.norm_weight(o) / std::sqrt(problem_.variance(o) + problem_.eps);
+        shift = (shift - problem_.mean(o)) * gain + problem_.norm_bias(o);
+      }
+      gain_[i] = gain;
+      shift_[i] = shift;
+    }
+  }
+
+  void finish(Index first, Index last) const {
+    const View<T, 3> output = problem_.output;
+    const View<const T, 3> residual = problem_.residual;
+    const V lowest = splat<V>(problem_.relu ? 0 : -kInfinity<T>);
+    Index row = 0;
+    tiles_.for_each(first, last, [&](Index b, Index tile) PHYSIO_LAMBDA {
+      const Index t = tile * Method::kOutputs, inside = output.size[2] - t;
+      T* to = &output(b, 0, t) + first_filter_;
+      const T* added = residual ? &residual(b, 0, t) + first_filter_ : nullptr;
+      for_lanes<T>(count_, [&](Index o, auto lanes) PHYSIO_LAMBDA {
+        V at_points[kPoints];
+        PHYSIO_UNROLL
+        for (int p = 0; p < kPoints; ++p) at_points[p] = load(products(p, o) + row);
+        const V gain = load(&gain_[o]), shift = load(&shift_[o]);
+        PHYSIO_UNROLL
+        for (int j = 0; j < Method::kOutputs; ++j) {
+          if (j > 0 && j >= inside) break;
+          V value = Method::template from_points<Method::kOutputs>(j, at_points) * gain + shift;
+          if (added) value += lanes.load(added + j * residual.stride[2] + o);
+          lanes.store(to + j * output.stride[2] + o, max(lowest, value));
+        }
+      });
+      row += kPanel<T>;
+    });
+  }
+
+  const Conv1dProblem<T>& problem_;
+  const Positions& tiles_;
+  const Groups &filters_, &runs_;
+  const Index channels_, columns_, depth_;
+  SampleBlock<Method, T> samples_;
+  Buffer<T> gathered_, taps_, products_, gain_, shift_;
+  Index group_ = -1, first_filter_ = 0, count_ = 0;
+};
+
+template <class Method, class T>
+void convolve(const Conv1dProblem<T>& problem) {
+  const Positions tiles = tiles_of<Method>(problem.output);
+  if (tiles.count == 0) return;
+  const Index total = problem.weight.size[0], threads = problem.threads;
+  // With few tiles, transforming the taps is much of the work, so the threads share that out.
+  const bool few_tiles = tiles.count < total * threads;
+  const Groups filters(total, few_tiles ? std::min<Index>(divide_up(total, threads), 128) : 256,
+                       kPanel<T>);
+  const Index jobs = few_tiles ? divide_up(threads, filters.count) : 16 * threads;
+  const Groups runs(tiles.count, divide_up(tiles.count, jobs), kBlock);
+  parallel_for(filters.count * runs.count, threads,
+               [&] { return Worker<Method, T>(problem, tiles, filters, runs); });
+}
+
+}  // namespace
+}  // namespace PHYSIO_TARGET
+
+template <Isa, class T>
+void conv1d(const Conv1dProblem<T>& problem) {
+  PHYSIO_TARGET::with_method(
+      problem.weight.size[2], problem.stride, problem.weight.size[1], problem.output.size[2],
+      [&](auto method) { PHYSIO_TARGET::convolve<decltype(method)>(problem); });
+}
+
+template void conv1d<PHYSIO_TARGET::kIsa>(const Conv1dProblem<float>&);
+template void conv1d<PHYSIO_TARGET::kIsa>(const Conv1dProblem<double>&);
+
+}  // namespace physio_ext
