@@ -44,11 +44,11 @@ def main(name: str, cases: dict[str, Callable[[], Case]]) -> None:
     only = parser.parse_args().only
     peak_flops = _peak_flops()
     rows = []
-    for label, make in cases.items():
-        if re.search(only or "", label):
-            rows.append({"case": label, **_run(make(), peak_flops)})
+    for title, make in cases.items():
+        if re.search(only or "", title):
+            rows.append({"case": title, **_run(make(), peak_flops)})
             times = (f"{who} {x['median_ms']:.3f} ms" for who, x in rows[-1]["times"].items())
-            print(f"{label}: {', '.join(times)}: {rows[-1]['speedup']:.1f}×", flush=True)
+            print(f"{title}: {', '.join(times)}: {rows[-1]['speedup']:.1f}×", flush=True)
     if only is None:
         record(name, rows)
 
@@ -59,6 +59,10 @@ def record(name: str, rows: list[dict[str, Any]]) -> None:
     text = f'{{"environment": {json.dumps(_environment())},\n"rows": [\n{lines}\n]}}\n'
     (RESULTS / f"{name}.json").write_text(text)
     print(*(row for row in rows if "times" not in row), sep="\n")
+
+
+def label(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ def case(batch: int, training: bool) -> harness.Case:
     # No dropout, so that the contenders' outputs can be compared. It acts on 218 numbers a window.
     network = px.models.MVHA(dropout=0)
     signals = {name: torch.randn(batch, length) for name, length in network.lengths.items()}
-    return network_cases.case(network, signals, training)
+    return network_cases.case(network, (signals,), training)
 
 
 if __name__ == "__main__":

@@ -11,18 +11,20 @@ import harness
 import physio_ext as px
 
 
-def case(module: nn.Module, inputs: Any, training: bool) -> harness.Case:
+def case(
+    module: nn.Module, inputs: tuple[Any, ...], training: bool, learning_rate: float = 0.002
+) -> harness.Case:
     """A training step with Adam, or an evaluation. The first call's outputs are compared."""
 
     def contender(backend: Literal["native", "reference"], compiled: bool) -> Callable[[], Any]:
         own = copy.deepcopy(module).train(training)
-        optimizer = torch.optim.Adam(own.parameters(), 0.002)
+        optimizer = torch.optim.Adam(own.parameters(), learning_rate)
         forward = harness.compiled(own) if compiled else own
         first: list[Tensor] = []
 
         def run() -> list[Tensor]:
             with px.backend(backend), torch.set_grad_enabled(training):
-                output = forward(inputs)
+                output = forward(*inputs)
             if training:
                 optimizer.zero_grad()
                 nn.functional.softplus(output).mean().backward()

@@ -22,7 +22,7 @@ SHAPES = [
 
 def case(shape: tuple[int, int, tuple[int, ...], int, int], training: bool) -> harness.Case:
     torch.manual_seed(0)
-    return network_cases.case(px.nn.SegmentEncoder(*shape[2:]), torch.randn(shape[:2]), training)
+    return network_cases.case(px.nn.SegmentEncoder(*shape[2:]), (torch.randn(shape[:2]),), training)
 
 
 def label(shape: tuple[int, int, tuple[int, ...], int, int], training: bool) -> str:

@@ -79,9 +79,34 @@ class Scorer {
     }
   }
 
-  // Fills the tile with the logits of `count` keys, for the panel that starts at query i.
-  void score(Index key, Index count, Index i) {
-    multiply<false>(count, width_, keys_.from(key), &query_panels_[i * width_], tile_);
+  // Fills the tile with the products of `count` keys and the panel that starts at query i, and
+  // calls see(v, products) for each vector.
+  template <class See>
+  PHYSIO_INLINE void score(Index key, Index count, Index i, See see) {
+    multiply_then(count, width_, keys_.from(key), &query_panels_[i * width_],
+                  [&](Index offset, int v, Vec<T> products) PHYSIO_LAMBDA {
+                    store(tile_ + offset, products);
+                    see(v, products);
+                  });
+  }
+
+  // Replaces the tile's products by finish(v, weights relative to `largest`).
+  template <class Finish>
+  PHYSIO_INLINE void exponentiate(Index count, const Vec<T> (&largest)[kVectors], Finish finish) {
+    const T sharpness = problem_.sharpness();
+    const auto rows = [&](T* cells, auto size) PHYSIO_LAMBDA {
+      constexpr int kCells = decltype(size)::value * kVectors;
+      Vec<T> weights[kCells];
+      for (int i = 0; i < kCells; ++i) {
+        weights[i] = (load(cells + i * kLanes<T>) - largest[i % kVectors]) * sharpness;
+      }
+      exp2_nonpositive(weights);
+      for (int i = 0; i < kCells; ++i)
+        store(cells + i * kLanes<T>, finish(i % kVectors, weights[i]));
+    };
+    Index j = 0;
+    for (; j + 3 <= count; j += 3) rows(tile_ + j * kPanel<T>, std::integral_constant<int, 3>{});
+    for (; j < count; ++j) rows(tile_ + j * kPanel<T>, std::integral_constant<int, 1>{});
   }
 
   const AttentionProblem<T>& problem_;
@@ -110,8 +135,7 @@ class Forward : Scorer<T> {
     for (Index key = 0; key < length_; key += kKeys<T>) {
       const Index keys = std::min(kKeys<T>, length_ - key);
       for (Index i = 0; i < count; i += kPanel<T>) {
-        this->score(key, keys, i);
-        weigh(keys, i);
+        weigh(key, keys, i);
         multiply<true>(width_, keys, this->values_.from(key).transposed(), tile_,
                        &sums_[i * width_]);
       }
@@ -128,26 +152,17 @@ class Forward : Scorer<T> {
   }
 
  private:
-  // Turns the tile's logits into weights, relative to the largest so far.
-  void weigh(Index keys, Index i) {
+  // Fills the tile with weights, relative to the largest so far.
+  __attribute__((noinline)) void weigh(Index key, Index keys, Index i) {
     const T sharpness = problem_.sharpness();
     V largest[kVectors], total[kVectors] = {};
     for (int v = 0; v < kVectors; ++v) largest[v] = load(largest_ + i + v * kLanes<T>);
-    for (Index j = 0; j < keys; ++j) {
-      PHYSIO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        largest[v] = max(largest[v], load(tile_ + j * kPanel<T> + v * kLanes<T>));
-      }
-    }
-    for (Index j = 0; j < keys; ++j) {
-      PHYSIO_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        T* cell = tile_ + j * kPanel<T> + v * kLanes<T>;
-        const V weight = exp2_nonpositive((load(cell) - largest[v]) * sharpness);
-        store(cell, weight);
-        total[v] += weight;
-      }
-    }
+    this->score(key, keys, i,
+                [&](int v, V products) PHYSIO_LAMBDA { largest[v] = max(largest[v], products); });
+    this->exponentiate(keys, largest, [&](int v, V weights) PHYSIO_LAMBDA {
+      total[v] += weights;
+      return weights;
+    });
     for (int v = 0; v < kVectors; ++v) {
       const Index query = i + v * kLanes<T>;
       const V factor = exp2_nonpositive((load(largest_ + query) - largest[v]) * sharpness);
@@ -206,10 +221,7 @@ class Backward : Scorer<T> {
     for (Index key = 0; key < length_; key += kKeys<T>) {
       const Index keys = std::min(kKeys<T>, length_ - key);
       for (Index i = 0; i < count; i += kPanel<T>) {
-        this->score(key, keys, i);
-        multiply<false>(keys, width_, this->values_.from(key), &grad_panels_[i * width_],
-                        grad_tile_);
-        differentiate(keys, i);
+        differentiate(key, keys, i);
         multiply<true>(width_, keys, this->keys_.from(key).transposed(), grad_tile_,
                        &grad_queries_[i * width_]);
       }
@@ -253,19 +265,20 @@ class Backward : Scorer<T> {
     }
   }
 
-  // From the tiles of logits and of the weights' gradients to the logits' gradients, in place and
-  // transposed, and the weights transposed.
-  void differentiate(Index keys, Index i) {
-    const T sharpness = problem_.sharpness();
-    for (int v = 0; v < kPanel<T>; v += kLanes<T>) {
-      const V largest = load(largest_ + i + v), share = load(share_ + i + v);
-      const V expected = load(expected_ + i + v);
-      for (Index cell = v; cell < keys * kPanel<T>; cell += kPanel<T>) {
-        const V weight = exp2_nonpositive((load(tile_ + cell) - largest) * sharpness) * share;
-        store(tile_ + cell, weight);
-        store(grad_tile_ + cell, weight * (load(grad_tile_ + cell) - expected));
-      }
-    }
+  // Fills the tiles with the weights and the logits' gradients, and transposes both.
+  __attribute__((noinline)) void differentiate(Index key, Index keys, Index i) {
+    const T *share = share_ + i, *expected = expected_ + i;
+    V largest[kVectors];
+    for (int v = 0; v < kVectors; ++v) largest[v] = load(largest_ + i + v * kLanes<T>);
+    this->score(key, keys, i, [](int, V) {});
+    this->exponentiate(keys, largest, [=](int v, V weights) PHYSIO_LAMBDA {
+      return weights * load(share + v * kLanes<T>);
+    });
+    multiply_then(keys, width_, this->values_.from(key), &grad_panels_[i * width_],
+                  [&](Index offset, int v, V grad_weights) PHYSIO_LAMBDA {
+                    store(grad_tile_ + offset,
+                          load(tile_ + offset) * (grad_weights - load(expected + v * kLanes<T>)));
+                  });
     for (Index j = 0; j < keys; j += kPanel<T>) {
       const Index from = j * kPanel<T>, to = j * kQueries<T> + i * kPanel<T>;
       to_panel<T>({tile_ + from, kPanel<T>, 1}, kPanel<T>, kPanel<T>, weights_ + to);

@@ -5,15 +5,28 @@
 
 namespace physio_ext::PHYSIO_TARGET {
 
-// 2^x for x <= 0. Below the smallest normal number it is 0.
-template <class V>
-PHYSIO_INLINE V exp2_nonpositive(V x) {
-  x = max(splat<V>(-kExponentBias<V>), x);
+// Replaces each x <= 0 by 2^x. Below the smallest normal number that is 0.
+template <class V, int kCount>
+PHYSIO_INLINE void exp2_nonpositive(V (&x)[kCount]) {
   // Adding this rounds to an integer, and leaves the result's exponent field in the low bits.
   constexpr Scalar<V> kShift = kIntegerShift<V> + kExponentBias<V>;
-  const V shifted = x + kShift;
-  return exp2_of_fraction(x - (shifted - kShift)) *
-         bit_cast<V>(bit_cast<Bits<V>>(shifted) << kFractionBits<V>);
+  V floor = splat<V>(-kExponentBias<V>), shifted[kCount];
+#ifdef __AVX__
+  asm("" : "+v"(floor));  // with a constant, GCC 12 compares and blends, where one max would do
+#endif
+  for (V& value : x) value = max(floor, value);
+  for (int i = 0; i < kCount; ++i) shifted[i] = x[i] + kShift;
+  for (int i = 0; i < kCount; ++i) x[i] -= shifted[i] - kShift;
+  exp2_of_fractions(x);
+  for (int i = 0; i < kCount; ++i)
+    x[i] *= bit_cast<V>(bit_cast<Bits<V>>(shifted[i]) << kFractionBits<V>);
+}
+
+template <class V>
+PHYSIO_INLINE V exp2_nonpositive(V x) {
+  V one[] = {x};
+  exp2_nonpositive(one);
+  return one[0];
 }
 
 template <class V>

@@ -98,22 +98,27 @@ PHYSIO_INLINE V exponent_of(V x) {
          (kIntegerShift<V> + kExponentBias<V>);
 }
 
-// 2^f for |f| <= 1/2, from a Chebyshev fit of (2^f - 1) / f, so that 2^0 is exactly 1.
-template <class V>
-PHYSIO_INLINE V exp2_of_fraction(V f) {
+// Replaces each f, with |f| <= 1/2, by 2^f, from a Chebyshev fit of (2^f - 1) / f, so that 2^0 is
+// exactly 1. Several go step by step together, because one alone waits on each multiplication.
+template <class V, int kCount>
+PHYSIO_INLINE void exp2_of_fractions(V (&f)[kCount]) {
   using T = Scalar<V>;
-  const auto horner = [f](T leading, auto... rest) {
-    V sum = splat<V>(leading);
-    ((sum = sum * f + T(rest)), ...);
-    return sum;
+  const auto horner = [&f](T leading, auto... rest) {
+    V sums[kCount];
+    for (V& sum : sums) sum = splat<V>(leading);
+    const auto step = [&](T coefficient) {
+      for (int i = 0; i < kCount; ++i) sums[i] = sums[i] * f[i] + coefficient;
+    };
+    (step(T(rest)), ...);
+    for (int i = 0; i < kCount; ++i) f[i] = sums[i];
   };
   if constexpr (sizeof(T) == 4) {
-    return horner(0.00133813025, 0.00966636852, 0.0555038101, 0.24022349, 0.693147181, 1);
+    horner(0.00133813025, 0.00966636852, 0.0555038101, 0.24022349, 0.693147181, 1);
   } else {
-    return horner(4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07,
-                  1.321544258792169e-06, 1.525273382983612e-05, 0.0001540353044173605,
-                  0.0013333558146416936, 0.009618129107606888, 0.0555041086648216,
-                  0.24022650695910097, 0.6931471805599453, 1);
+    horner(4.4549605981865186e-10, 7.072585949269223e-09, 1.0178062445845774e-07,
+           1.321544258792169e-06, 1.525273382983612e-05, 0.0001540353044173605,
+           0.0013333558146416936, 0.009618129107606888, 0.0555041086648216, 0.24022650695910097,
+           0.6931471805599453, 1);
   }
 }
 
@@ -128,7 +133,9 @@ template <class V>
 PHYSIO_INLINE Split<V> split_exp(V x) {
   const V power = x * Scalar<V>(1 / kLn2);
   const V whole = (power - kIntegerShift<V>)+kIntegerShift<V>;
-  return {exp2_of_fraction(power - whole), whole};
+  V fraction[] = {power - whole};
+  exp2_of_fractions(fraction);
+  return {fraction[0], whole};
 }
 
 // e^x for x <= 0. Below the smallest normal number, and for NaN, it is 0.

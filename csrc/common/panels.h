@@ -24,10 +24,11 @@ struct Matrix {
   PHYSIO_INLINE Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// out (+)= a b, where a is [rows, terms], and b and out are panels.
-template <bool kAdd, class T>
-__attribute__((noinline)) void multiply(int rows, Index terms, Matrix<const T> a, const T* b,
-                                        T* out) {
+// Calls finish(offset, v, sums) for vector v of each row of the panel a b, where a is [rows, terms]
+// and b is a panel. `offset` is that vector's place in a panel.
+template <class T, class Finish>
+PHYSIO_INLINE void multiply_then(int rows, Index terms, Matrix<const T> a, const T* b,
+                                 Finish finish) {
   for_register_blocks<6>(rows, [&](Index first, auto size) PHYSIO_LAMBDA {
     constexpr int kRows = decltype(size)::value;
     Vec<T> sums[kRows * kVectors] = {};
@@ -40,9 +41,17 @@ __attribute__((noinline)) void multiply(int rows, Index terms, Matrix<const T> a
     }
     PHYSIO_UNROLL
     for (int cell = 0; cell < kRows * kVectors; ++cell) {
-      T* result = out + first * kPanel<T> + cell * kLanes<T>;
-      store(result, kAdd ? load(result) + sums[cell] : sums[cell]);
+      finish(first * kPanel<T> + cell * kLanes<T>, cell % kVectors, sums[cell]);
     }
+  });
+}
+
+// out (+)= a b, where out is a panel too.
+template <bool kAdd, class T>
+__attribute__((noinline)) void multiply(int rows, Index terms, Matrix<const T> a, const T* b,
+                                        T* out) {
+  multiply_then(rows, terms, a, b, [out](Index offset, int, Vec<T> sums) PHYSIO_LAMBDA {
+    store(out + offset, kAdd ? load(out + offset) + sums : sums);
   });
 }
 

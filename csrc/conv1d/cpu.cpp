@@ -10,7 +10,35 @@ namespace physio_ext {
 namespace PHYSIO_TARGET {
 namespace {
 
-constexpr Index kBlock = 24;  // tiles
+// How the work is divided.
+struct Plan {
+  Positions tiles;
+  Index block;  // tiles transformed at a time
+  Groups filters, runs;
+};
+
+template <class Method, class T>
+Plan make_plan(const Conv1dProblem<T>& problem) {
+  constexpr Index kBlock = 24, kCacheBytes = 256 << 10;
+  const Positions tiles = tiles_of<Method>(problem.output);
+  const auto& [filters, channels, width] = problem.weight.size;
+  const Index threads = problem.threads, depth = Method::kPoints * channels * width / Method::kTaps;
+  // Scoring one window deep in a network: the samples stay in cache, and the taps stream past them.
+  if (tiles.count <= filters && tiles.count * depth * Index(sizeof(T)) <= kCacheBytes) {
+    return {tiles, tiles.count, {filters, 1, kPanel<T>}, {tiles.count, tiles.count, 1}};
+  }
+  // With few tiles, transforming the taps is much of the work, so the threads share that out.
+  if (tiles.count < filters) {
+    const Groups groups(filters, std::min<Index>(divide_up(filters, threads), 128), kPanel<T>);
+    return {tiles,
+            kBlock,
+            groups,
+            {tiles.count, divide_up(tiles.count, divide_up(threads, groups.count)), kBlock}};
+  }
+  // One run a thread, if it is short, tends to find the last layer's output in that thread's cache.
+  const Index runs = threads * std::clamp<Index>(tiles.count / (32 * kBlock * threads), 1, 16);
+  return {tiles, kBlock, {filters, 256, kPanel<T>}, {tiles.count, divide_up(tiles.count, runs), 6}};
+}
 
 template <class Method, class T>
 class Worker {
@@ -18,21 +46,21 @@ class Worker {
   static constexpr int kPoints = Method::kPoints;
 
  public:
-  Worker(const Conv1dProblem<T>& problem, const Positions& tiles, const Groups& filters,
-         const Groups& runs)
+  Worker(const Conv1dProblem<T>& problem, const Plan& plan)
       : problem_(problem),
-        tiles_(tiles),
-        filters_(filters),
-        runs_(runs),
+        tiles_(plan.tiles),
+        filters_(plan.filters),
+        runs_(plan.runs),
+        block_(plan.block),
         channels_(problem.weight.size[1]),
         columns_(problem.weight.size[2] / Method::kTaps),
         depth_(columns_ * channels_),
-        samples_(problem.x, problem.stride, problem.padding, columns_, kBlock, channels_),
-        gain_(filters.size),
-        shift_(filters.size) {
+        samples_(problem.x, problem.stride, problem.padding, columns_, block_, channels_),
+        gain_(filters_.size),
+        shift_(filters_.size) {
     gathered_.reserve(depth_ * Method::kTaps * kPanel<T>);
-    taps_.reserve(kPoints * depth_ * filters.size);
-    products_.reserve(kPoints * (kBlock + 1) * filters.size);
+    taps_.reserve(kPoints * depth_ * filters_.size);
+    products_.reserve(kPoints * (block_ + 1) * filters_.size);
   }
 
   void operator()(Index job) {
@@ -46,9 +74,9 @@ class Worker {
     }
     const Index begin = runs_.first(job % runs_.count);
     const Index end = begin + runs_.size_of(job % runs_.count);
-    for (Index first = begin; first < end; first += kBlock) {
-      const Index last = std::min(first + kBlock, end);
-      samples_.fill(tiles_, first, last, 0, channels_);
+    for (Index first = begin; first < end; first += block_) {
+      const Index last = std::min(first + block_, end);
+      if (first != std::exchange(filled_, first)) samples_.fill(tiles_, first, last, 0, channels_);
       for (int p = 0; p < kPoints; ++p) {
         for (Index o = 0; o < count_; o += kPanel<T>) {
           multiply<false>(last - first, depth_, samples_.at(p), taps(p, o), products(p, o));
@@ -63,7 +91,7 @@ class Worker {
   T* taps(int point, Index o) const { return &taps_[(point * filters_.size + o) * depth_]; }
   T* products(int point, Index o) const {
     const Index lane = o & (kPanel<T> - 1);
-    return &products_[((o - lane) * kPoints + point * kPanel<T>)*(kBlock + 1) + lane];
+    return &products_[((o - lane) * kPoints + point * kPanel<T>)*(block_ + 1) + lane];
   }
 
   void transform_taps(Index o) {
@@ -140,25 +168,17 @@ class Worker {
   const Conv1dProblem<T>& problem_;
   const Positions& tiles_;
   const Groups &filters_, &runs_;
-  const Index channels_, columns_, depth_;
+  const Index block_, channels_, columns_, depth_;
   SampleBlock<Method, T> samples_;
   Buffer<T> gathered_, taps_, products_, gain_, shift_;
-  Index group_ = -1, first_filter_ = 0, count_ = 0;
+  Index group_ = -1, filled_ = -1, first_filter_ = 0, count_ = 0;
 };
 
 template <class Method, class T>
 void convolve(const Conv1dProblem<T>& problem) {
-  const Positions tiles = tiles_of<Method>(problem.output);
-  if (tiles.count == 0) return;
-  const Index total = problem.weight.size[0], threads = problem.threads;
-  // With few tiles, transforming the taps is much of the work, so the threads share that out.
-  const bool few_tiles = tiles.count < total * threads;
-  const Groups filters(total, few_tiles ? std::min<Index>(divide_up(total, threads), 128) : 256,
-                       kPanel<T>);
-  const Index jobs = few_tiles ? divide_up(threads, filters.count) : 16 * threads;
-  const Groups runs(tiles.count, divide_up(tiles.count, jobs), kBlock);
-  parallel_for(filters.count * runs.count, threads,
-               [&] { return Worker<Method, T>(problem, tiles, filters, runs); });
+  const Plan plan = make_plan<Method>(problem);
+  parallel_for(plan.filters.count * plan.runs.count, problem.threads,
+               [&] { return Worker<Method, T>(problem, plan); });
 }
 
 }  // namespace

@@ -44,5 +44,5 @@ def check_like(
         raise ValueError(f"{name} must have shape {list(shape)}, not {list(tensor.shape)}")
     if tensor.dtype != (dtype or leading.dtype):
         raise TypeError(f"{name} must be {dtype or leading.dtype}, not {tensor.dtype}")
-    if tensor.device != leading.device:
+    if not (tensor.is_cpu and leading.is_cpu) and tensor.device != leading.device:
         raise ValueError(f"{name} is on {tensor.device}, but the data is on {leading.device}")

@@ -9,7 +9,7 @@ from physio_ext import reference
 from physio_ext.ops.backends import uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
 from physio_ext.ops.layout import channels_last, empty_channels_last, optional_channels_last
-from physio_ext.ops.native import define, launch, needs_gradient
+from physio_ext.ops.native import define, launch
 from physio_ext.ops.norm import batch_norm, check_norm
 
 
@@ -52,7 +52,10 @@ def conv1d_norm(
 ) -> Tensor:
     """`conv1d`, then `batch_norm` with the arguments `norm`: one kernel, if only scoring."""
     *vectors, training, _, eps = norm
-    if training or uses_reference(x) or needs_gradient((x, weight, bias, residual, *vectors)):
+    differentiable = torch.is_grad_enabled() and any(
+        tensor is not None and tensor.requires_grad for tensor in (x, weight, bias, residual, *vectors)
+    )
+    if training or differentiable or uses_reference(x):
         x = conv1d(x, weight, bias, stride, padding)
         return batch_norm(x, *norm, residual=residual, relu=relu)
     return _scoring(x, weight, bias, residual, stride, padding, relu, *vectors, eps)

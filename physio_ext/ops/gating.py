@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from physio_ext import reference
@@ -80,11 +81,15 @@ def _state_shape(x: Tensor, parameters: tuple[Tensor, ...]) -> tuple[int, int]:
     return batch, size
 
 
+def _empty_contiguous(x: Tensor) -> Tensor:
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
+
+
 def _empty_like(x: Tensor) -> Tensor:
     """The kernel takes either layout, and keeps it."""
     if x.stride(1) == 1 and x.stride(2) != 1:
         return empty_channels_last(x, *x.shape)
-    return x.new_empty(x.shape)
+    return _empty_contiguous(x)
 
 
 def _in_layout_of(output: Tensor, x: Tensor) -> Tensor:
@@ -94,7 +99,7 @@ def _in_layout_of(output: Tensor, x: Tensor) -> Tensor:
 
 
 def _allocate(x: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
-    state = x.new_empty(_state_shape(x, parameters))
+    state = x.new_empty(*_state_shape(x, parameters))
     return _empty_like(x), state
 
 
@@ -109,7 +114,7 @@ def _allocate_gradients(
 ) -> tuple[Tensor, ...]:
     check_like("state", state, _state_shape(x, parameters), x)
     check_like("grad", grad, x.shape, x)
-    return _empty_like(x), *[x.new_empty(p.shape) for p in parameters]
+    return _empty_like(x), *map(_empty_contiguous, parameters)
 
 
 def _compute_gradients(

@@ -8,20 +8,22 @@ from typing import Any
 
 import torch  # before _C, so that both use torch's OpenMP runtime
 from torch import Tensor
+from torch._C import _dispatch_keys
 from torch.nn import Parameter
 
 import physio_ext._C as _C
 
 Task = _C.Task
 _library = torch.library.Library("physio_ext", "DEF")
-_SCALARS = {int, float, bool, type(None)}
+_TENSORS, _SCALARS = {Tensor, Parameter}, {int, float, bool, type(None)}
 
 
 def _keys_of_dense_tensor(inference: bool) -> int:
     with torch.inference_mode(inference):
-        return torch._C._dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+        return _dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
 
 
+# Dense CPU tensors, but not the lazy zeros and negations that the dispatcher would resolve.
 _ORDINARY = {_keys_of_dense_tensor(False), _keys_of_dense_tensor(True)}
 
 # Instruction sets are told apart by the width of their vectors. Slowest first.
@@ -135,38 +137,33 @@ def define(
     torch.library.register_autocast(operator, "cpu", torch.float32, lib=_library)
     methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(differentiate)}
     function: Any = type(name, (torch.autograd.Function,), methods)
+    # Function.apply itself only adds support for torch.func.
+    apply = super(torch.autograd.Function, function).apply
 
     def call(*arguments: Any) -> Any:
-        if _needs_dispatcher(arguments):
+        """Skips the dispatcher if it can: its layers are Python here, and half of a small call."""
+        if _operators_are_watched():
             return operator(*arguments)
-        # The dispatcher's layers are Python here, and would be half of a small call.
-        return function.apply(*arguments) if needs_gradient(arguments) else run(*arguments)
+        differentiable = False
+        for argument in arguments:
+            kind = type(argument)
+            if kind in _TENSORS and _dispatch_keys(argument).raw_repr() in _ORDINARY:
+                differentiable = differentiable or argument.requires_grad
+            elif kind not in _SCALARS:
+                return operator(*arguments)
+        return apply(*arguments) if differentiable and torch.is_grad_enabled() else run(*arguments)
 
     return call
 
 
-def needs_gradient(arguments: tuple[Any, ...]) -> bool:
-    return torch.is_grad_enabled() and any(
-        isinstance(a, Tensor) and a.requires_grad for a in arguments
-    )
-
-
-def _needs_dispatcher(arguments: tuple[Any, ...]) -> bool:
-    """Whether anything watches or changes operators, or an argument is out of the ordinary."""
-    if (
+def _operators_are_watched() -> bool:
+    """Whether a compiler, tracer, profiler or mode expects to see operators being called."""
+    return bool(
         torch.compiler.is_compiling()
         or torch._C._is_any_autocast_enabled()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or torch._C._autograd._profiler_enabled()
-    ):
-        return True
-    for argument in arguments:
-        kind = type(argument)
-        if kind is Tensor or kind is Parameter:
-            if torch._C._dispatch_keys(argument).raw_repr() not in _ORDINARY:
-                return True
-        elif kind not in _SCALARS:
-            return True
-    return False
+    )

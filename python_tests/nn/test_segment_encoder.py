@@ -8,7 +8,7 @@ from torch import nn
 import physio_ext as px
 from kernel_cases import assert_accurate, check_operators, drawer, strided, threads
 from physio_ext.nn import SegmentEncoder
-from physio_ext.nn.segment_encoder import _as_layer
+from physio_ext.nn.segment_encoder import _as_layers
 
 
 def random_case(seed):
@@ -137,7 +137,7 @@ def test_compiles_without_a_graph_break():
 
 def test_the_reference_function_equals_the_modules():
     encoder, x = make(CASES[3])
-    layers = list(map(_as_layer, encoder.layers[::4], encoder.layers[1::4]))
+    layers = _as_layers(list(encoder.layers))
     torch.testing.assert_close(px.reference.encode_segments(x, layers), encoder(x))
 
 
