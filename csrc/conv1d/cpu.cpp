@@ -40,6 +40,16 @@ Plan make_plan(const Conv1dProblem<T>& problem) {
   return {tiles, kBlock, {filters, 256, kPanel<T>}, {tiles.count, divide_up(tiles.count, runs), 6}};
 }
 
+// Whether x is already the matrix [tile, channel] that is to be multiplied.
+template <class T>
+bool is_matrix_product(const Conv1dProblem<T>& problem) {
+  const View<const T, 3>& x = problem.x.values;
+  const Index reach = problem.output.size[2] * problem.stride;
+  return problem.weight.size[2] == 1 && problem.padding == 0 && !problem.x.activated &&
+         reach - problem.stride < x.size[2] &&
+         (x.size[0] == 1 || x.stride[0] == reach * x.stride[2]);
+}
+
 template <class Method, class T>
 class Worker {
   using V = Vec<T>;
@@ -59,7 +69,7 @@ class Worker {
         gain_(filters_.size),
         shift_(filters_.size) {
     gathered_.reserve(depth_ * Method::kTaps * kPanel<T>);
-    taps_.reserve(kPoints * depth_ * filters_.size);
+    taps_.reserve(kPoints * (depth_ + 1) * filters_.size);
     products_.reserve(kPoints * (block_ + 1) * filters_.size);
   }
 
@@ -76,10 +86,13 @@ class Worker {
     const Index end = begin + runs_.size_of(job % runs_.count);
     for (Index first = begin; first < end; first += block_) {
       const Index last = std::min(first + block_, end);
-      if (first != std::exchange(filled_, first)) samples_.fill(tiles_, first, last, 0, channels_);
+      const bool in_place = is_matrix_product(problem_);
+      if (!in_place && first != std::exchange(filled_, first))
+        samples_.fill(tiles_, first, last, 0, channels_);
       for (int p = 0; p < kPoints; ++p) {
+        const Matrix<const T> samples = in_place ? positions_from(first) : samples_.at(p);
         for (Index o = 0; o < count_; o += kPanel<T>) {
-          multiply<false>(last - first, depth_, samples_.at(p), taps(p, o), products(p, o));
+          multiply<false>(last - first, depth_, samples, taps(p, o), products(p, o));
         }
       }
       finish(first, last);
@@ -87,11 +100,17 @@ class Worker {
   }
 
  private:
-  // The panels that hold filter o of the group: [depth] of taps, [tile] of products.
-  T* taps(int point, Index o) const { return &taps_[(point * filters_.size + o) * depth_]; }
+  // The panels that hold filter o of the group: [depth] of taps, [tile] of products. A spare row
+  // in each keeps the points from sharing a set of the cache.
+  T* taps(int point, Index o) const { return &taps_[(point * filters_.size + o) * (depth_ + 1)]; }
   T* products(int point, Index o) const {
     const Index lane = o & (kPanel<T> - 1);
     return &products_[((o - lane) * kPoints + point * kPanel<T>)*(block_ + 1) + lane];
+  }
+
+  Matrix<const T> positions_from(Index first) const {
+    const Index step = problem_.stride * problem_.x.values.stride[2];
+    return {problem_.x.values.data + first * step, step, 1};
   }
 
   void transform_taps(Index o) {

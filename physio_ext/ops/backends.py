@@ -9,8 +9,15 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-# Not a ContextVar, which torch.compile(fullgraph=True) cannot trace.
-_thread = threading.local()
+
+class _Choice(threading.local):
+    """Not a ContextVar, which torch.compile(fullgraph=True) cannot trace."""
+
+    def __init__(self) -> None:
+        self.reference = False
+
+
+_thread = _Choice()
 
 
 @contextmanager
@@ -18,7 +25,7 @@ def backend(name: Literal["native", "reference"]) -> Iterator[None]:
     """Run this thread's operators and models on the native kernels or on plain PyTorch."""
     if name not in ("native", "reference"):
         raise ValueError(f"backend must be 'native' or 'reference', not {name!r}")
-    before = getattr(_thread, "reference", False)
+    before = _thread.reference
     _thread.reference = name == "reference"
     try:
         yield
@@ -42,7 +49,7 @@ def is_supported_dtype(tensor: Tensor) -> bool:
 def uses_reference(tensor: Tensor) -> bool:
     """Whether the reference was asked for, or is the only way to serve this call."""
     return (
-        getattr(_thread, "reference", False)
+        _thread.reference
         or not (tensor.is_cpu or tensor.is_meta)
         # torch.library has no forward-mode rule, and would give a derivative of 0 without a word.
         or forward_ad._current_level >= 0

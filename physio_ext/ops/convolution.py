@@ -53,7 +53,8 @@ def conv1d_norm(
     """`conv1d`, then `batch_norm` with the arguments `norm`: one kernel, if only scoring."""
     *vectors, training, _, eps = norm
     differentiable = torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in (x, weight, bias, residual, *vectors)
+        tensor is not None and tensor.requires_grad
+        for tensor in (x, weight, bias, residual, *vectors)
     )
     if training or differentiable or uses_reference(x):
         x = conv1d(x, weight, bias, stride, padding)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
+from operator import call as ask
 from typing import Any
 
 import torch  # before _C, so that both use torch's OpenMP runtime
@@ -15,6 +16,15 @@ import physio_ext._C as _C
 
 Task = _C.Task
 _library = torch.library.Library("physio_ext", "DEF")
+# Each says whether some tracer, profiler or mode expects to see operators being called.
+_WATCHERS = (
+    torch._C._is_any_autocast_enabled,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+    torch._C._autograd._profiler_enabled,
+)
 _TENSORS, _SCALARS = {Tensor, Parameter}, {int, float, bool, type(None)}
 
 
@@ -142,7 +152,7 @@ def define(
 
     def call(*arguments: Any) -> Any:
         """Skips the dispatcher if it can: its layers are Python here, and half of a small call."""
-        if _operators_are_watched():
+        if torch.compiler.is_compiling() or any(map(ask, _WATCHERS)):
             return operator(*arguments)
         differentiable = False
         for argument in arguments:
@@ -154,16 +164,3 @@ def define(
         return apply(*arguments) if differentiable and torch.is_grad_enabled() else run(*arguments)
 
     return call
-
-
-def _operators_are_watched() -> bool:
-    """Whether a compiler, tracer, profiler or mode expects to see operators being called."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._is_any_autocast_enabled()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or torch._C._autograd._profiler_enabled()
-    )
