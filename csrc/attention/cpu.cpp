@@ -302,8 +302,7 @@ void forward(const AttentionProblem<T>& problem, Index heads) {
   parallel_for(heads * runs.count, problem.threads, [&] {
     return [&, worker = Forward<T>(problem)](Index job) mutable {
       [[maybe_unused]] const FlushDenormals flush;
-      const Index begin = runs.first(job % runs.count),
-                  end = begin + runs.size_of(job % runs.count);
+      const Index begin = runs.first(job % runs.count), end = runs.end(job % runs.count);
       for (Index first = begin; first < end; first += kQueries<T>) {
         worker.run(job / runs.count, first, std::min(kQueries<T>, end - first));
       }
@@ -329,8 +328,8 @@ void backward(const AttentionProblem<T>& problem, Index heads) {
     return [&, worker = Backward<T>(problem)](Index job) mutable {
       [[maybe_unused]] const FlushDenormals flush;
       const Index head = job / (later + 1), run = job % (later + 1);
-      worker.run(head, runs.first(run), runs.first(run) + runs.size_of(run),
-                 sums(problem.grad_k, head, run), sums(problem.grad_v, head, run));
+      worker.run(head, runs.first(run), runs.end(run), sums(problem.grad_k, head, run),
+                 sums(problem.grad_v, head, run));
     };
   });
   parallel_for(later ? 2 * heads : 0, problem.threads, [&] {

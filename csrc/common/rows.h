@@ -83,7 +83,8 @@ struct Groups {
   }
 
   Index first(Index group) const { return group * size; }
-  Index size_of(Index group) const { return std::min(size, total - first(group)); }
+  Index end(Index group) const { return std::min(first(group) + size, total); }
+  Index size_of(Index group) const { return end(group) - first(group); }
 
   Index total, size = 0, count = 0;
 };

@@ -83,7 +83,7 @@ class Worker {
       fold_norm();
     }
     const Index begin = runs_.first(job % runs_.count);
-    const Index end = begin + runs_.size_of(job % runs_.count);
+    const Index end = runs_.end(job % runs_.count);
     for (Index first = begin; first < end; first += block_) {
       const Index last = std::min(first + block_, end);
       const bool in_place = is_matrix_product(problem_);

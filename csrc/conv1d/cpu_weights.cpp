@@ -64,7 +64,7 @@ class Worker {
     filters_ = plan_.filters.size_of(filter_group);
 
     bias_.clear();
-    const Index begin = plan_.slices.first(slice), end = begin + plan_.slices.size_of(slice);
+    const Index begin = plan_.slices.first(slice), end = plan_.slices.end(slice);
     for (Index first = begin; first < end; first += kBlock) {
       const Index last = std::min(first + kBlock, end);
       samples_.fill(plan_.tiles, first, last, first_channel_, channels_);

@@ -1,5 +1,5 @@
-// Squeeze-and-excitation and CBAM. A job is a sample, which is pooled, gated and scaled while it is
-// in cache. Sums are in T.
+// Squeeze-and-excitation and CBAM. A job is a run of samples, each of which is pooled, gated and
+// scaled while it is in cache. Sums are in T.
 //
 // The backward pass leaves each sample's gradients of the layers' outputs, and a second round of
 // jobs sums them over the batch, in order, into the parameters' gradients.
@@ -80,6 +80,7 @@ class Worker {
 
   void forward(Index b) {
     const Rows<const T> x = sweeps_.sample(problem_.x, b);
+    const Rows<const T> next_x = sweeps_.sample(problem_.x, next(b));
     const Rows<T> output = sweeps_.sample(problem_.output, b);
     const GateState<T> state = problem_.state_of(b);
     const T *a = state.channel_gate, *s = state.position_gate;
@@ -88,7 +89,10 @@ class Worker {
       sweeps_.template reduce<Axis::channels, Second::nothing>(state.channel_pools, nullptr,
                                                                values);
       gate_channels(state);
-      return sweeps_.map(output, [=](auto at) PHYSIO_LAMBDA { return at.of(x) * at.channel(a); });
+      return sweeps_.map(output, [=](auto at) PHYSIO_LAMBDA {
+        at.prefetch(next_x);
+        return at.of(x) * at.channel(a);
+      });
     }
     sweeps_.template reduce<Axis::channels, Second::maximum>(
         state.channel_pools, state.channel_pools + channels_, values);
@@ -99,12 +103,16 @@ class Worker {
           return Pair(gated, gated);
         });
     gate_positions(state);
-    sweeps_.map(output,
-                [=](auto at) PHYSIO_LAMBDA { return at.of(x) * at.channel(a) * at.position(s); });
+    sweeps_.map(output, [=](auto at) PHYSIO_LAMBDA {
+      at.prefetch(next_x);
+      return at.of(x) * at.channel(a) * at.position(s);
+    });
   }
 
   void backward(Index b, LayerGradients<T> layers) {
     const Rows<const T> x = sweeps_.sample(problem_.x, b), grad = sweeps_.sample(problem_.grad, b);
+    const Rows<const T> next_x = sweeps_.sample(problem_.x, next(b)),
+                        next_grad = sweeps_.sample(problem_.grad, next(b));
     const Rows<T> grad_x = sweeps_.sample(problem_.grad_x, b);
     const GateState<T> state = problem_.state_of(b);
     const T *a = state.channel_gate, *s = state.position_gate;
@@ -117,6 +125,8 @@ class Worker {
           [=](auto at) PHYSIO_LAMBDA { return Pair(at.of(grad) * at.of(x), V{}); });
       differentiate_channels(state, layers, channel_mean);
       return sweeps_.map(grad_x, [=](auto at) PHYSIO_LAMBDA {
+        at.prefetch(next_x);
+        at.prefetch(next_grad);
         return at.of(grad) * at.channel(a) + at.channel(channel_mean);
       });
     }
@@ -147,12 +157,17 @@ class Worker {
     for (Index c = 0; c < channels_; ++c) channel_max[c] /= channel_ties[c];
 
     sweeps_.map(grad_x, [=](auto at) PHYSIO_LAMBDA {
+      at.prefetch(next_x);
+      at.prefetch(next_grad);
       return grad_gated(at) * at.channel(a) + at.channel(channel_mean) +
              (at.of(x) == at.channel(of_channel) ? at.channel(channel_max) : V{});
     });
   }
 
  private:
+  // The sample to fetch while this one is being written.
+  Index next(Index b) const { return std::min(b + 1, problem_.x.size[0] - 1); }
+
   // The pools arrive as a sum and a maximum.
   void gate_channels(const GateState<T>& state) const {
     transform(state.channel_pools, channels_, [count = T(length_)](V sum) { return sum / count; });
@@ -280,10 +295,13 @@ void run(const GatesProblem<T>& problem) {
   const bool backwards = bool(problem.gradients.excite_bias);
   Buffer<T> layers;
   if (backwards) layers.reserve(batch * LayerGradients<T>::size(problem));
-  parallel_for(batch, problem.threads, [&] {
-    return [&, worker = Worker<T, kColumns>(problem)](Index b) mutable {
+  const Groups runs(batch, batch / (4 * problem.threads), 1);
+  parallel_for(runs.count, problem.threads, [&] {
+    return [&, worker = Worker<T, kColumns>(problem)](Index run) mutable {
       [[maybe_unused]] const FlushDenormals flush;
-      backwards ? worker.backward(b, {problem, layers.data(), b}) : worker.forward(b);
+      for (Index b = runs.first(run); b < runs.end(run); ++b) {
+        backwards ? worker.backward(b, {problem, layers.data(), b}) : worker.forward(b);
+      }
     };
   });
   if (backwards) sum_over_batch(problem, layers.data());

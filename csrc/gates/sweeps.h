@@ -27,6 +27,9 @@ struct Cell {
   PHYSIO_INLINE Vec<T> of(Rows<const T> sample) const {
     return lanes.load(sample.data + row * sample.stride + column);
   }
+  PHYSIO_INLINE void prefetch(Rows<const T> sample) const {
+    __builtin_prefetch(sample.data + row * sample.stride + column, 0, 2);
+  }
   PHYSIO_INLINE Vec<T> channel(const T* values) const { return along<Axis::channels>(values); }
   PHYSIO_INLINE Vec<T> position(const T* values) const { return along<Axis::positions>(values); }
 
@@ -57,10 +60,17 @@ class Sweeps {
   template <class Body>
   void map(Rows<T> output, Body body) const {
     for (Index row = 0, rows = rows_, columns = columns_; row < rows; ++row) {
-      for_lanes<T>(columns, [&](Index column, auto lanes) PHYSIO_LAMBDA {
+      const auto write = [&](Index column, auto lanes) PHYSIO_LAMBDA {
         lanes.store(output.data + row * output.stride + column,
                     body(At<decltype(lanes)>{row, column, lanes}));
-      });
+      };
+      if (columns < kLanes<T>) {
+        write(0, FirstLanes<T>{int(columns)});
+        continue;
+      }
+      // The last vector overlaps, which is cheaper than storing a part of one.
+      for (Index i = 0; i < columns - kLanes<T>; i += kLanes<T>) write(i, AllLanes<T>{});
+      write(columns - kLanes<T>, AllLanes<T>{});
     }
   }
 
@@ -91,23 +101,36 @@ class Sweeps {
             kSecond == Second::maximum ? max(a.second, b.second) : a.second + b.second};
   }
 
+  // Several rows at a time, because one alone waits on each addition.
   template <Second kSecond, class Body>
   void reduce_rows(T* sums, T* seconds, Body body) const {
-    for (Index row = 0, rows = rows_, columns = columns_; row < rows; ++row) {
-      Pair total = neutral<kSecond>();
-      for (Index first = 0; first < columns; first += kRun * kLanes<T>) {
-        Pair run = neutral<kSecond>();
-        for_lanes<T>(std::min(columns - first, kRun * kLanes<T>),
-                     [&](Index i, auto lanes) PHYSIO_LAMBDA {
-                       const Pair term = body(At<decltype(lanes)>{row, first + i, lanes});
-                       run = merge<kSecond>(run, {lanes.or_else(term.first, 0),
-                                                  lanes.or_else(term.second, kNeutral<kSecond>)});
-                     });
-        total = merge<kSecond>(total, run);
+    constexpr int kTogether = kSecond == Second::nothing ? 4 : 2;
+    for (Index top = 0, columns = columns_; top < rows_; top += kTogether) {
+      Index rows[kTogether];
+      Pair totals[kTogether], runs[kTogether];
+      for (int r = 0; r < kTogether; ++r) {
+        rows[r] = std::min(top + r, rows_ - 1);
+        totals[r] = neutral<kSecond>();
       }
-      sums[row] = sum_of_lanes(total.first);
-      if constexpr (kSecond == Second::sum) seconds[row] = sum_of_lanes(total.second);
-      if constexpr (kSecond == Second::maximum) seconds[row] = largest_lane(total.second);
+      for (Index first = 0; first < columns; first += kRun * kLanes<T>) {
+        for (Pair& run : runs) run = neutral<kSecond>();
+        for_lanes<T>(
+            std::min(columns - first, kRun * kLanes<T>), [&](Index i, auto lanes) PHYSIO_LAMBDA {
+              PHYSIO_UNROLL
+              for (int r = 0; r < kTogether; ++r) {
+                const Pair term = body(At<decltype(lanes)>{rows[r], first + i, lanes});
+                runs[r] = merge<kSecond>(runs[r], {lanes.or_else(term.first, 0),
+                                                   lanes.or_else(term.second, kNeutral<kSecond>)});
+              }
+            });
+        for (int r = 0; r < kTogether; ++r) totals[r] = merge<kSecond>(totals[r], runs[r]);
+      }
+      PHYSIO_UNROLL
+      for (int r = 0; r < kTogether; ++r) {
+        sums[rows[r]] = sum_of_lanes(totals[r].first);
+        if constexpr (kSecond == Second::sum) seconds[rows[r]] = sum_of_lanes(totals[r].second);
+        if constexpr (kSecond == Second::maximum) seconds[rows[r]] = largest_lane(totals[r].second);
+      }
     }
   }
 
