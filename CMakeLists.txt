@@ -26,6 +26,8 @@ endif()
 # NO_EXTRAS: link-time optimisation would mix code compiled for different instruction sets.
 pybind11_add_module(_C NO_EXTRAS csrc/module.cpp ${bindings})
 target_link_libraries(_C PRIVATE options)
+# Most of a binding's compile time is pybind11's, so they are compiled as one.
+set_target_properties(_C PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 function(add_instruction_set name)
   add_library(${name} OBJECT ${kernels})
@@ -41,6 +43,34 @@ add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+endif()
+
+set(PHYSIO_EXT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")
+if(PHYSIO_EXT_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(PHYSIO_EXT_CUDA ${CMAKE_CUDA_COMPILER})
+endif()
+if(PHYSIO_EXT_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # the last with PTX, for newer GPUs
+  endif()
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+
+  file(GLOB cuda_kernels CONFIGURE_DEPENDS csrc/*/cuda*.cu)
+  add_library(cuda OBJECT ${cuda_kernels})
+  target_include_directories(cuda PRIVATE csrc)
+  target_compile_definitions(cuda PRIVATE PHYSIO_TARGET=cuda)
+  target_compile_options(cuda PRIVATE --expt-relaxed-constexpr -Xptxas=--warn-on-spills)
+  # The runtime is static, so the module loads where there is no toolkit or driver. Its symbols are
+  # hidden, so that it and torch's runtime do not mix.
+  target_link_libraries(_C PRIVATE cuda CUDA::cudart_static)
+  target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(_C PRIVATE PHYSIO_CUDA_ARCHITECTURES="${architectures}")
 endif()
 
 install(TARGETS _C DESTINATION physio_ext)

@@ -22,6 +22,13 @@ PYBIND11_MODULE(_C, module) {
       .value("avx512", Isa::avx512);
   module.def("vector_bytes", &vector_bytes);
   module.def("is_supported", &is_supported);
+#ifdef PHYSIO_CUDA_ARCHITECTURES
+  module.attr("cuda_architectures") = PHYSIO_CUDA_ARCHITECTURES;
+  module.def("cuda_fault", &cuda::fault_of);
+#else
+  module.attr("cuda_architectures") = "";
+  module.def("cuda_fault", [](int) { return "it was built without nvcc"; });
+#endif
 
   bind_attention(module);
   bind_batch_norm(module);

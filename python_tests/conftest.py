@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT.resolve()]
 
+import gpu_testing  # noqa: E402
+
+gpu_testing.load_module()
+
 import physio_ext as px  # noqa: E402
+
+pytest_collection_modifyitems = gpu_testing.select
 
 
 @pytest.fixture(scope="session")
@@ -21,11 +28,22 @@ def real_data():
     return Path(folder)
 
 
-@pytest.fixture(params=px.ops.instruction_sets())
+@pytest.fixture(params=["cuda"] if gpu_testing.MODE else px.ops.instruction_sets())
 def isa(request):
     """Runs a test once on each instruction set that this processor has."""
-    with px.ops.use_instruction_set(request.param):
+    with nullcontext() if gpu_testing.MODE else px.ops.use_instruction_set(request.param):
         yield request.param
+
+
+@pytest.fixture(autouse=bool(gpu_testing.MODE))
+def on_cuda_kernels(request, monkeypatch):
+    """Sends CPU tensors to the CUDA kernels, and fails a test that reaches none."""
+    if request.node.get_closest_marker("cuda_tensors"):
+        yield
+        return
+    launches = gpu_testing.redirect(monkeypatch)
+    yield
+    assert launches, "this test is marked for the CUDA kernels, but launched none"
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_attention(py::module_& module) {
-  module.def("attention", [](Isa isa, int threads, double scale, const py::kwargs& tensors) {
+  module.def("attention", [](Target target, int threads, double scale, const py::kwargs& tensors) {
     with_dtype_of(tensors, "q", [&](auto zero) {
       AttentionProblem<decltype(zero)> problem{};
       problem.threads = threads;
@@ -19,10 +19,11 @@ void bind_attention(py::module_& module) {
       read(tensors, "grad_q", problem.grad_q);
       read(tensors, "grad_k", problem.grad_k);
       read(tensors, "grad_v", problem.grad_v);
-      if (!problem.grad_k) prefer_huge_pages(problem.output);
+      if (!problem.grad_k) target.prefer_huge_pages(problem.output);
       for (const auto& made : {problem.grad_q, problem.grad_k, problem.grad_v})
-        prefer_huge_pages(made);
-      launch(isa, [&](auto set) { attention<set.value>(problem); });
+        target.prefer_huge_pages(made);
+      target.launch([&](auto set) { attention<set.value>(problem); },
+                    [&](auto queue) { cuda::attention(queue, problem); });
     });
   });
 }

@@ -73,7 +73,7 @@ class Scorer {
       keys_.fill(head_of(problem_.k, head), length_);
       values_.fill(head_of(problem_.v, head), length_);
     }
-    queries_.fill(head_of(problem_.q, head, first), count, problem_.scale < 0 ? -1 : 1);
+    queries_.fill(head_of(problem_.q, head, first), count, problem_.sign());
     for (Index i = 0; i < count; i += kPanel<T>) {
       to_panel(queries_.from(i), count - i, width_, &query_panels_[i * width_]);
     }

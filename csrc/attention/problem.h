@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/isa.h"
-#include "common/view.h"
+#include "common/queue.h"
 
 namespace physio_ext {
 
@@ -22,13 +22,17 @@ struct AttentionProblem {
   View<const T, 4> grad;
   View<T, 4> grad_q, grad_k, grad_v;
 
+  PHYSIO_INLINE T sign() const { return scale < 0 ? -1 : 1; }
   // A weight is 2^(sharpness × (product - largest)). Scaling the queries would round once more.
-  PHYSIO_INLINE T sharpness() const {
-    return (scale < 0 ? -scale : scale) * 1.44269504088896340736;
-  }
+  PHYSIO_INLINE T sharpness() const { return sign() * scale * 1.44269504088896340736; }
 };
 
 template <Isa, class T>
 void attention(const AttentionProblem<T>& problem);
+
+namespace cuda {
+template <class T>
+void attention(const Queue& queue, const AttentionProblem<T>& problem);
+}
 
 }  // namespace physio_ext

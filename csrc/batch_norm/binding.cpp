@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_batch_norm(py::module_& module) {
-  module.def("batch_norm", [](Isa isa, int threads, bool training, double eps, bool relu,
+  module.def("batch_norm", [](Target target, int threads, bool training, double eps, bool relu,
                               const py::kwargs& tensors) {
     with_dtype_of(tensors, "x", [&](auto zero) {
       BatchNormProblem<decltype(zero)> problem{};
@@ -26,9 +26,9 @@ void bind_batch_norm(py::module_& module) {
       read(tensors, "grad_weight", problem.grad_weight);
       read(tensors, "grad_bias", problem.grad_bias);
       for (const auto& made : {problem.output, problem.grad_x, problem.grad_residual}) {
-        prefer_huge_pages(made);
+        target.prefer_huge_pages(made);
       }
-      launch(isa, [&](auto set) { batch_norm<set.value>(problem); });
+      target.launch([&](auto set) { batch_norm<set.value>(problem); });
     });
   });
 }

@@ -11,7 +11,7 @@ PHYSIO_INLINE void exp2_nonpositive(V (&x)[kCount]) {
   // Adding this rounds to an integer, and leaves the result's exponent field in the low bits.
   constexpr Scalar<V> kShift = kIntegerShift<V> + kExponentBias<V>;
   V floor = splat<V>(-kExponentBias<V>), shifted[kCount];
-#ifdef __AVX__
+#if defined(__AVX__) && !defined(__CUDACC__)
   asm("" : "+v"(floor));  // with a constant, GCC 12 compares and blends, where one max would do
 #endif
   for (V& value : x) value = max(floor, value);

@@ -30,8 +30,8 @@ Conv1dProblem<T> phase_of_gradient(const Conv1dWeightsProblem<T>& given, View<co
 }  // namespace
 
 void bind_conv1d(py::module_& module) {
-  module.def("conv1d", [](Isa isa, int threads, Index stride, Index padding, bool relu, double eps,
-                          const py::kwargs& tensors) {
+  module.def("conv1d", [](Target target, int threads, Index stride, Index padding, bool relu,
+                          double eps, const py::kwargs& tensors) {
     with_dtype_of(tensors, "x", [&](auto zero) {
       Conv1dProblem<decltype(zero)> problem{};
       problem.threads = threads;
@@ -48,12 +48,12 @@ void bind_conv1d(py::module_& module) {
       read(tensors, "norm_weight", problem.norm_weight);
       read(tensors, "norm_bias", problem.norm_bias);
       read(tensors, "residual", problem.residual);
-      prefer_huge_pages(problem.output);
-      launch(isa, [&](auto set) { conv1d<set.value>(problem); });
+      target.prefer_huge_pages(problem.output);
+      target.launch([&](auto set) { conv1d<set.value>(problem); });
     });
   });
 
-  module.def("conv1d_backward", [](Isa isa, int threads, Index stride, Index padding,
+  module.def("conv1d_backward", [](Target target, int threads, Index stride, Index padding,
                                    const py::kwargs& tensors) {
     with_dtype_of(tensors, "grad", [&](auto zero) {
       using T = decltype(zero);
@@ -70,8 +70,8 @@ void bind_conv1d(py::module_& module) {
       read(tensors, "grad_bias", problem.grad_bias);
       read(tensors, "weight", weight);
       read(tensors, "grad_x", grad_x);
-      prefer_huge_pages(grad_x);
-      launch(isa, [&](auto set) {
+      target.prefer_huge_pages(grad_x);
+      target.launch([&](auto set) {
         if (problem.grad_weight.size[0]) conv1d_weights<set.value>(problem);
         for (Index phase = 0; grad_x.size[0] && phase < std::min(stride, grad_x.size[2]); ++phase) {
           conv1d<set.value>(phase_of_gradient(problem, weight, grad_x, phase));

@@ -30,7 +30,7 @@ void check_probabilities(int count, Entry entry, Describe describe) {
 
 // `observed` is the array [B,T,...] that the emissions come from.
 template <class T>
-ChainProblem<T> read_chain(Task task, int threads, View<const T, 3> observed,
+ChainProblem<T> read_chain(Target target, Task task, int threads, View<const T, 3> observed,
                            const py::kwargs& tensors) {
   ChainProblem<T> problem{};
   read(tensors, "transition", problem.transition);
@@ -66,8 +66,8 @@ ChainProblem<T> read_chain(Task task, int threads, View<const T, 3> observed,
                                   std::to_string(b) + "] is " + std::to_string(problem.length(b)));
     }
   }
-  prefer_huge_pages(problem.marginals);
-  prefer_huge_pages(problem.counts);
+  target.prefer_huge_pages(problem.marginals);
+  target.prefer_huge_pages(problem.counts);
   return problem;
 }
 

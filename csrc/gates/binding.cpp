@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_gates(py::module_& module) {
-  module.def("gates", [](Isa isa, int threads, const py::kwargs& tensors) {
+  module.def("gates", [](Target target, int threads, const py::kwargs& tensors) {
     with_dtype_of(tensors, "x", [&](auto zero) {
       GatesProblem<decltype(zero)> problem{};
       problem.threads = threads;
@@ -26,8 +26,8 @@ void bind_gates(py::module_& module) {
       read(tensors, "grad_excite_bias", problem.gradients.excite_bias);
       read(tensors, "grad_spatial_weight", problem.gradients.spatial_weight);
       read(tensors, "grad_spatial_bias", problem.gradients.spatial_bias);
-      prefer_huge_pages(problem.output ? problem.output : problem.grad_x);
-      launch(isa, [&](auto set) { gates<set.value>(problem); });
+      target.prefer_huge_pages(problem.output ? problem.output : problem.grad_x);
+      target.launch([&](auto set) { gates<set.value>(problem); });
     });
   });
 }

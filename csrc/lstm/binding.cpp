@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_lstm(py::module_& module) {
-  module.def("lstm", [](Isa isa, int threads, int layers, const py::kwargs& tensors) {
+  module.def("lstm", [](Target target, int threads, int layers, const py::kwargs& tensors) {
     with_dtype_of(tensors, "x", [&](auto zero) {
       LstmProblem<decltype(zero)> problem{};
       problem.threads = threads;
@@ -13,7 +13,7 @@ void bind_lstm(py::module_& module) {
       read(tensors, "x", problem.x);
       read(tensors, "parameters", problem.parameters);
       read(tensors, "output", problem.output);
-      launch(isa, [&](auto set) { lstm<set.value>(problem); });
+      target.launch([&](auto set) { lstm<set.value>(problem); });
     });
   });
 }

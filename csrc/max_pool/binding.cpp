@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_max_pool(py::module_& module) {
-  module.def("max_pool", [](Isa isa, int threads, Index width, Index stride, Index padding,
+  module.def("max_pool", [](Target target, int threads, Index width, Index stride, Index padding,
                             const py::kwargs& tensors) {
     with_dtype_of(tensors, "x", [&](auto zero) {
       MaxPoolProblem<decltype(zero)> problem{};
@@ -17,8 +17,8 @@ void bind_max_pool(py::module_& module) {
       read(tensors, "output", problem.output);
       read(tensors, "grad", problem.grad);
       read(tensors, "grad_x", problem.grad_x);
-      prefer_huge_pages(problem.output ? problem.output : problem.grad_x);
-      launch(isa, [&](auto set) { max_pool<set.value>(problem); });
+      target.prefer_huge_pages(problem.output ? problem.output : problem.grad_x);
+      target.launch([&](auto set) { max_pool<set.value>(problem); });
     });
   });
 }

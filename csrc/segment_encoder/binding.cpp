@@ -5,7 +5,7 @@
 namespace physio_ext {
 
 void bind_segment_encoder(py::module_& module) {
-  module.def("encoder_stage", [](Isa isa, int threads, Index segments, int source_stride,
+  module.def("encoder_stage", [](Target target, int threads, Index segments, int source_stride,
                                  int stride, bool backward, const py::kwargs& tensors) {
     with_dtype_of(tensors, tensors.contains("samples") ? "samples" : "stored", [&](auto zero) {
       StageProblem<decltype(zero)> problem{};
@@ -32,23 +32,24 @@ void bind_segment_encoder(py::module_& module) {
       read(tensors, "grad_gain", problem.grad_gain);
       read(tensors, "grad_shift", problem.grad_shift);
       read(tensors, "grad_weight", problem.grad_weight);
-      prefer_huge_pages(backward ? problem.grad_stored : problem.pooled);
-      launch(isa, [&](auto set) { encoder_stage<set.value>(problem); });
+      target.prefer_huge_pages(backward ? problem.grad_stored : problem.pooled);
+      target.launch([&](auto set) { encoder_stage<set.value>(problem); });
     });
   });
 
-  module.def("window_moments", [](Isa isa, int threads, int stride, const py::kwargs& tensors) {
-    with_dtype_of(tensors, "samples", [&](auto zero) {
-      WindowProblem<decltype(zero)> problem{};
-      problem.threads = threads;
-      problem.stride = stride;
-      read(tensors, "samples", problem.samples);
-      read(tensors, "fill", problem.fill);
-      read(tensors, "mean", problem.mean);
-      read(tensors, "covariance", problem.covariance);
-      launch(isa, [&](auto set) { window_moments<set.value>(problem); });
-    });
-  });
+  module.def("window_moments",
+             [](Target target, int threads, int stride, const py::kwargs& tensors) {
+               with_dtype_of(tensors, "samples", [&](auto zero) {
+                 WindowProblem<decltype(zero)> problem{};
+                 problem.threads = threads;
+                 problem.stride = stride;
+                 read(tensors, "samples", problem.samples);
+                 read(tensors, "fill", problem.fill);
+                 read(tensors, "mean", problem.mean);
+                 read(tensors, "covariance", problem.covariance);
+                 target.launch([&](auto set) { window_moments<set.value>(problem); });
+               });
+             });
 }
 
 }  // namespace physio_ext

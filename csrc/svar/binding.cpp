@@ -36,7 +36,7 @@ void check_parameters(const SvarProblem<T>& problem, int modes) {
 }  // namespace
 
 void bind_svar(py::module_& module) {
-  module.def("svar", [](Isa isa, int threads, Task task, const py::kwargs& tensors) {
+  module.def("svar", [](Target target, int threads, Task task, const py::kwargs& tensors) {
     with_dtype_of(tensors, "y", [&](auto zero) {
       SvarProblem<decltype(zero)> problem;
       read(tensors, "y", problem.y);
@@ -45,9 +45,9 @@ void bind_svar(py::module_& module) {
       read(tensors, "intercepts", problem.intercepts);
       read(tensors, "moments", problem.moments);
       read(tensors, "grad_y", problem.grad_y);
-      const auto chain = read_chain(task, threads, problem.y, tensors);
+      const auto chain = read_chain(target, task, threads, problem.y, tensors);
       check_parameters(problem, chain.modes);
-      launch(isa, [&](auto set) { svar<set.value>(chain, problem); });
+      target.launch([&](auto set) { svar<set.value>(chain, problem); });
     });
   });
 }

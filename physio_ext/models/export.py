@@ -37,7 +37,7 @@ def export_onnx(
     missing = [package for package in ("onnx", "onnxscript") if find_spec(package) is None]
     if missing:
         raise ImportError(
-            f"export_onnx needs {' and '.join(missing)}: run `pip install 'physio-ext[onnx]'`"
+            f"export_onnx needs {' and '.join(missing)}: run `pip install onnx onnxscript`"
         )
     if not isinstance(net, nn.Module):
         raise TypeError(f"net must be a torch.nn.Module, not {type(net).__name__}")

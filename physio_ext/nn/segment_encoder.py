@@ -54,7 +54,7 @@ class SegmentEncoder(nn.Module):
         segments = x.flatten(0, -2) if x.ndim > 1 else x[None]
         fill = None if fill is None else fill.flatten()
         modules: list[Any] = list(self.layers)
-        plain = ops.uses_reference(x) or not is_plain(self.layers, nn.Sequential)
+        plain = ops.uses_reference(x, "encode_segments") or not is_plain(self.layers, nn.Sequential)
         layers = None if plain else _as_layers(modules)
         if layers is None:
             ops.check_segment_length(x.shape[-1], self.kernels, self.strides)

@@ -7,6 +7,7 @@ from physio_ext.ops.conv import conv_relu_mean
 from physio_ext.ops.convolution import conv1d, conv1d_norm
 from physio_ext.ops.encoder_stages import convolved_length
 from physio_ext.ops.gating import cbam, squeeze_excitation
+from physio_ext.ops.gpu import cuda_architectures, cuda_fault
 from physio_ext.ops.layout import channels_last
 from physio_ext.ops.lstm import bidirectional_lstm
 from physio_ext.ops.native import instruction_set, instruction_sets, use_instruction_set
@@ -55,6 +56,8 @@ __all__ = [
     "conv1d_norm",
     "conv_relu_mean",
     "convolved_length",
+    "cuda_architectures",
+    "cuda_fault",
     "encode_segments",
     "fill_gaps",
     "forward_backward",

@@ -59,7 +59,7 @@ def _route(
 ) -> Any:
     check_tensors(log_emission=log_emission, transition=transition, initial=initial)
     arguments = log_emission, transition, initial, chain.as_lengths(lengths, log_emission)
-    if uses_reference(log_emission):
+    if uses_reference(log_emission, "forward_backward"):
         _check(*arguments)
         return plain(*arguments)
     return operator(*arguments)

@@ -13,6 +13,7 @@ from torch._C import _dispatch_keys
 from torch.nn import Parameter
 
 import physio_ext._C as _C
+from physio_ext.ops import gpu
 
 Task = _C.Task
 _library = torch.library.Library("physio_ext", "DEF")
@@ -28,13 +29,15 @@ _WATCHERS = (
 _TENSORS, _SCALARS = {Tensor, Parameter}, {int, float, bool, type(None)}
 
 
-def _keys_of_dense_tensor(inference: bool) -> int:
-    with torch.inference_mode(inference):
-        return _dispatch_keys(torch.empty(0, device="cpu")).raw_repr()
+def _keys_of_dense_tensors() -> Iterator[int]:
+    for inference in False, True:
+        with torch.inference_mode(inference):
+            keys = _dispatch_keys(torch.empty(0, device="cpu"))
+        yield keys.raw_repr()
 
 
 # Dense CPU tensors, but not the lazy zeros and negations that the dispatcher would resolve.
-_ORDINARY = {_keys_of_dense_tensor(False), _keys_of_dense_tensor(True)}
+_ORDINARY = set(_keys_of_dense_tensors())
 
 # Instruction sets are told apart by the width of their vectors. Slowest first.
 _ISAS = {_C.vector_bytes(isa): isa for isa in _C.Isa.__members__.values() if _C.is_supported(isa)}
@@ -78,10 +81,15 @@ def use_instruction_set(name: str) -> Iterator[None]:
 def launch(kernel: str, *options: Any, vector_bytes: Any = None, **tensors: Tensor | None) -> None:
     """Run a kernel on tensors whose shapes, dtypes and devices have been checked.
 
-    `vector_bytes` picks the instruction set, for a kernel whose arrays are laid out for one.
+    The first tensor gives the device. `vector_bytes` picks the instruction set, for a kernel whose
+    arrays are laid out for one.
     """
-    isa = _ISAS[vector_bytes or _width]
-    getattr(_C, kernel)(isa, torch.get_num_threads(), *options, **tensors)
+    first: Any = next(iter(tensors.values()))
+    if gpu.holds(first):
+        gpu.launch(getattr(_C, kernel), first, 1, *options, **tensors)
+    else:
+        isa = _ISAS[vector_bytes or _width]
+        getattr(_C, kernel)(isa, torch.get_num_threads(), *options, **tensors)
 
 
 def define(
@@ -92,6 +100,7 @@ def define(
     backward: Callable[..., Any] | None = None,
     keep: Callable[..., tuple[Any, ...]] = lambda outputs, *arguments: arguments,
     internal: tuple[int, ...] = (),
+    takes_half: bool = False,
 ) -> Callable[..., Any]:
     """Register a torch operator, and return a function that calls it.
 
@@ -105,6 +114,7 @@ def define(
             it, differentiating the operator raises.
         keep: `keep(outputs, *arguments)` returns `saved`; by default the arguments.
         internal: the outputs that only the backward pass reads, which have no gradient.
+        takes_half: whether the CUDA kernel takes half precision, so that autocast leaves it alone.
     """
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.physio_ext, name).default
@@ -142,9 +152,12 @@ def define(
         return outputs
 
     _library.impl(name, run, "CPU")
+    _library.impl(name, run, "CUDA")
     torch.library.register_fake(operator, allocate, lib=_library)
     torch.library.register_autograd(operator, differentiate, setup_context=save, lib=_library)
     torch.library.register_autocast(operator, "cpu", torch.float32, lib=_library)
+    if not takes_half:
+        torch.library.register_autocast(operator, "cuda", torch.float32, lib=_library)
     methods = {"forward": staticmethod(run_and_save), "backward": staticmethod(differentiate)}
     function: Any = type(name, (torch.autograd.Function,), methods)
     # Function.apply itself only adds support for torch.func.

@@ -47,7 +47,7 @@ def encode_segments(
     x, fill = autocast_input(x), None if fill is None else autocast_input(fill)
     _check(x, layers, fill)
     segments, length = x.shape
-    if uses_reference(x) or segments == 0:
+    if uses_reference(x, "encode_segments") or segments == 0:
         return reference.encode_segments(x, layers, fill)
 
     vector_bytes = native.vector_bytes()

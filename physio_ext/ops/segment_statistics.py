@@ -28,7 +28,7 @@ def segment_stats(x: Tensor, segment_length: int) -> SegmentStats:
     check_tensors(x=x)
     if not isinstance(segment_length, (int, torch.SymInt, Integral)):
         raise TypeError(f"segment_length must be an integer, not {type(segment_length).__name__}")
-    if uses_reference(x):
+    if uses_reference(x, "segment_stats"):
         x = autocast_input(x)
         _shapes(x, segment_length)
         return reference.segment_stats(x, segment_length)

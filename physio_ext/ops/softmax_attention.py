@@ -26,7 +26,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Te
         [B,H,L,d]. A position's heads are adjacent in memory, so merging them copies nothing.
     """
     check_tensors(q=q, k=k, v=v)
-    if uses_reference(q) or (q.is_floating_point() and not is_supported_dtype(q)):
+    if uses_reference(q, "attention") or (q.is_floating_point() and not is_supported_dtype(q)):
         return reference.attention(q, k, v, scale)
     return _forward(q, k, v, scale)[0]
 

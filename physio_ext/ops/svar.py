@@ -104,7 +104,7 @@ def _route(operator: Callable[..., Any], plain: Callable[..., Any], *arguments: 
     if intercepts is not None:
         check_tensors(intercepts=intercepts)
     positional = y, coefficients, covariances, transition, initial, chain.as_lengths(lengths, y)
-    if uses_reference(y):
+    if uses_reference(y, "svar"):
         _check(*positional, intercepts)
         return plain(*positional, intercepts=intercepts)
     return operator(*positional, intercepts)

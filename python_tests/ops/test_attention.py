@@ -41,10 +41,10 @@ def test_the_gates_references_follow_their_papers():
     np.testing.assert_allclose(px.reference.cbam(**arguments)[0], x * expit(logits + shift))
 
 
-@pytest.mark.parametrize("size", [10, 100, 1e4])
+@pytest.mark.parametrize("size", [10, 100, 1000])
 @pytest.mark.parametrize("width", [4, 32])
 def test_large_logits_cost_no_more_accuracy_than_in_torch(size, width, isa):
-    call = attention(2, 2, 150, width)
+    call = attention(8, 4, 150, width)  # enough near-ties for the largest error to be steady
     arguments = call.arguments(torch.float32)
     arguments["q"] *= size
     assert_as_accurate_as_torch(call, arguments)

@@ -7,7 +7,7 @@ import torch
 
 import physio_ext as px
 from kernel_cases import DTYPES, assert_accurate, check_operators, gradients, is_float, threads
-from network_calls import CASES, SMALL
+from network_calls import CASES, SMALL, parameters
 
 
 def with_gradients(function):
@@ -15,14 +15,14 @@ def with_gradients(function):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("call", CASES, ids=str)
+@pytest.mark.parametrize("call", parameters(CASES))
 def test_values_and_gradients_are_about_as_accurate_as_torchs(call, dtype, isa):
     native, reference = with_gradients(call.native), with_gradients(call.reference)
     times = 5 if call.name == "conv1d" else 2
     assert_accurate(native, reference, call.arguments(dtype), floor=16, times=times)
 
 
-@pytest.mark.parametrize("call", SMALL, ids=str)
+@pytest.mark.parametrize("call", parameters(SMALL))
 def test_gradcheck(call):
     arguments = call.arguments()
     names = [name for name in arguments if is_float(arguments[name])]
@@ -33,7 +33,7 @@ def test_gradcheck(call):
     assert torch.autograd.gradcheck(function, [arguments[n].requires_grad_() for n in names])
 
 
-@pytest.mark.parametrize("call", SMALL, ids=str)
+@pytest.mark.parametrize("call", parameters(SMALL))
 def test_opcheck(call):
     run = partial(gradients, call.native, call.arguments(torch.float32))
     assert check_operators(run) == {call.name, f"{call.name}_backward"}
@@ -48,7 +48,7 @@ def test_results_do_not_depend_on_the_threads(call):
     assert all(map(torch.equal, *results))
 
 
-@pytest.mark.parametrize("call", SMALL, ids=str)
+@pytest.mark.parametrize("call", parameters(SMALL))
 def test_an_empty_batch_gives_zero_gradients(call):
     arguments = call.arguments()
     for name in {"x", "residual", "q", "k", "v"} & set(arguments):
@@ -60,7 +60,7 @@ def test_an_empty_batch_gives_zero_gradients(call):
     assert not any(gradient.any() for gradient in found)
 
 
-@pytest.mark.parametrize("call", SMALL, ids=str)
+@pytest.mark.parametrize("call", parameters(SMALL))
 def test_a_second_derivative_raises(call):
     arguments = call.arguments()
     first = next(iter(arguments.values())).requires_grad_()
@@ -70,7 +70,7 @@ def test_a_second_derivative_raises(call):
         gradient.sum().backward()
 
 
-@pytest.mark.parametrize("call", SMALL, ids=str)
+@pytest.mark.parametrize("call", parameters(SMALL))
 def test_nan_reaches_its_own_sample_alone(call, isa):
     if call.options.get("training"):
         call = call._replace(options=call.options | {"training": False})

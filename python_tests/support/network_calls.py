@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import pytest
 import torch
 
 import physio_ext as px
@@ -82,6 +83,15 @@ def gates(b, c, length, units, taps=0, layout="first"):
 def attention(b, h, length, d, keys=None, scale=None, layout="first"):
     shapes = {"q": (b, h, length, d)} | dict.fromkeys("kv", (b, h, keys or length, d))
     return Call("attention", shapes, {"scale": scale}, layout)
+
+
+def parameters(calls):
+    """The calls as a test's parameters, marked `gpu` if they have a CUDA kernel."""
+
+    def has_kernel(call):
+        return call.name in ("cbam", "squeeze_excitation") or call.shapes.get("q", [17])[-1] <= 16
+
+    return [pytest.param(c, id=str(c), marks=[pytest.mark.gpu] * has_kernel(c)) for c in calls]
 
 
 ALL = "bias residual relu"
