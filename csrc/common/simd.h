@@ -7,8 +7,6 @@
 #include "common/isa.h"
 #include "common/math.h"
 
-// A lambda in an inner loop must be inlined, or the vectors that it touches go through memory.
-#define PHYSIO_LAMBDA __attribute__((always_inline))
 // Unrolls the next loop, of at most 16 turns, so that arrays indexed by it live in registers.
 #define PHYSIO_UNROLL _Pragma("GCC unroll 16")
 

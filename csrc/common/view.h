@@ -5,8 +5,11 @@
 
 #ifdef __CUDACC__
 #define PHYSIO_INLINE __host__ __device__ __forceinline__
+#define PHYSIO_LAMBDA
 #else
 #define PHYSIO_INLINE inline __attribute__((always_inline))
+// A lambda in an inner loop must be inlined, or the vectors that it touches go through memory.
+#define PHYSIO_LAMBDA __attribute__((always_inline))
 #endif
 
 namespace physio_ext {

@@ -10,9 +10,16 @@
 #pragma once
 
 #include "common/isa.h"
-#include "common/view.h"
+#include "common/queue.h"
 
 namespace physio_ext {
+
+struct Half {
+  std::uint16_t bits;
+};
+struct BFloat16 {
+  std::uint16_t bits;
+};
 
 template <class T>
 struct GateParameters {
@@ -34,17 +41,18 @@ struct GateState {
   T* position_gate;   // [L]; CBAM only
 };
 
-template <class T>
+// On a GPU, the [B,C,L] arrays may be stored in a type S that is narrower than T.
+template <class T, class S = T>
 struct GatesProblem {
   int threads;
-  View<const T, 3> x;  // [B,C,L]
+  View<const S, 3> x;  // [B,C,L]
   GateParameters<const T> parameters;
   View<T, 2> state;   // [B, a GateState], contiguous
-  View<T, 3> output;  // forwards
+  View<S, 3> output;  // forwards
 
   // Backwards.
-  View<const T, 3> grad;
-  View<T, 3> grad_x;
+  View<const S, 3> grad;
+  View<S, 3> grad_x;
   GateParameters<T> gradients;
 
   PHYSIO_INLINE Index channels() const { return x.size[1]; }
@@ -52,6 +60,10 @@ struct GatesProblem {
   PHYSIO_INLINE Index units() const { return parameters.squeeze_weight.size[0]; }
   PHYSIO_INLINE Index taps() const { return parameters.spatial_weight.size[2]; }
   PHYSIO_INLINE bool is_cbam() const { return bool(parameters.spatial_weight); }
+  PHYSIO_INLINE bool is_backward() const { return bool(gradients.excite_bias); }
+  PHYSIO_INLINE bool is_channels_last() const {
+    return (is_backward() ? grad_x : output).stride[2] != 1;
+  }
   PHYSIO_INLINE int pools() const { return is_cbam() ? 2 : 1; }
 
   PHYSIO_INLINE GateState<T> state_of(Index b) const {
@@ -66,5 +78,10 @@ struct GatesProblem {
 
 template <Isa, class T>
 void gates(const GatesProblem<T>& problem);
+
+namespace cuda {
+template <class T, class S>
+void gates(const Queue& queue, const GatesProblem<T, S>& problem);
+}
 
 }  // namespace physio_ext

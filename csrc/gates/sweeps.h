@@ -1,22 +1,55 @@
-// Passes over one sample [C,L], written once for both of its layouts.
+// The Team of passes.h on the CPU: one thread, a vector at a time.
 //
-// In memory a sample is rows of adjacent columns: channels of positions, or the other way round. A
-// pass's body sees a Cell, one vector of a row, and does not know which.
+// In memory a sample is rows of adjacent columns: channels of positions, or the other way round.
 #pragma once
 
 #include "common/rows.h"
+#include "gates/passes.h"
 
 namespace physio_ext::PHYSIO_TARGET {
 
-enum class Axis { channels, positions };
-
-// What a reduction keeps beside its sum.
-enum class Second { nothing, sum, maximum };
-
+// The work on a number for each channel, unit or position.
 template <class T>
-struct Rows {
-  T* data;
-  Index stride;
+struct SmallLayers {
+  template <class Body>
+  PHYSIO_INLINE static void each(Index count, Body body) {
+    for (Index i = 0; i < count; ++i) body(i);
+  }
+
+  template <class Function>
+  static void transform(T* values, Index count, Function function) {
+    for_lanes<T>(count, [&](Index i, auto lanes) PHYSIO_LAMBDA {
+      lanes.store(values + i, function(lanes.load(values + i)));
+    });
+  }
+
+  template <class Finish>
+  static void dots(Index count, Index terms, Rows<const T> rows, const T* vector, Finish finish) {
+    for (Index i = 0; i < count; ++i) {
+      Vec<T> sum{};
+      for_lanes<T>(terms, [&](Index k, auto lanes) PHYSIO_LAMBDA {
+        sum += lanes.load(rows.data + i * rows.stride + k) * lanes.load(vector + k);
+      });
+      finish(i, sum_of_lanes(sum));
+    }
+  }
+
+  static void add_weighted(Index terms, Rows<const T> weights, Rows<const T> rows, Index count,
+                           T* to) {
+    for_lanes<T>(count, [&](Index i, auto lanes) PHYSIO_LAMBDA {
+      const auto term = [&](Index k) PHYSIO_LAMBDA {
+        return weights.data[k * weights.stride] * lanes.load(rows.data + k * rows.stride + i);
+      };
+      Vec<T> sums[4] = {lanes.load(to + i)};
+      Index k = 0;
+      for (; k + 4 <= terms; k += 4) {
+        PHYSIO_UNROLL
+        for (int j = 0; j < 4; ++j) sums[j] += term(k + j);
+      }
+      for (; k < terms; ++k) sums[0] += term(k);
+      lanes.store(to + i, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    });
+  }
 };
 
 template <class T, Axis kColumns, class Lanes>
@@ -40,14 +73,16 @@ struct Cell {
 };
 
 template <class T, Axis kColumns>
-class Sweeps {
+class Sweeps : public SmallLayers<T> {
   using V = Vec<T>;
-  using Pair = std::pair<V, V>;
+  using Pair = PHYSIO_TARGET::Pair<V>;
   template <class Lanes>
   using At = Cell<T, kColumns, Lanes>;
   static constexpr bool kChannelsLast = kColumns == Axis::channels;
 
  public:
+  using Value = V;
+
   Sweeps(Index channels, Index length)
       : rows_(kChannelsLast ? length : channels), columns_(kChannelsLast ? channels : length) {}
 
@@ -85,22 +120,6 @@ class Sweeps {
   }
 
  private:
-  // Terms are summed in runs of this many, so that the rounding error of a long sum stays small.
-  static constexpr Index kRun = 64;
-
-  template <Second kSecond>
-  static constexpr T kNeutral = kSecond == Second::maximum ? -kInfinity<T> : 0;
-
-  template <Second kSecond>
-  PHYSIO_INLINE static Pair neutral() {
-    return {V{}, splat<V>(kNeutral<kSecond>)};
-  }
-  template <Second kSecond>
-  PHYSIO_INLINE static Pair merge(Pair a, Pair b) {
-    return {a.first + b.first,
-            kSecond == Second::maximum ? max(a.second, b.second) : a.second + b.second};
-  }
-
   // Several rows at a time, because one alone waits on each addition.
   template <Second kSecond, class Body>
   void reduce_rows(T* sums, T* seconds, Body body) const {
@@ -110,19 +129,20 @@ class Sweeps {
       Pair totals[kTogether], runs[kTogether];
       for (int r = 0; r < kTogether; ++r) {
         rows[r] = std::min(top + r, rows_ - 1);
-        totals[r] = neutral<kSecond>();
+        totals[r] = neutral<kSecond, V>();
       }
       for (Index first = 0; first < columns; first += kRun * kLanes<T>) {
-        for (Pair& run : runs) run = neutral<kSecond>();
-        for_lanes<T>(
-            std::min(columns - first, kRun * kLanes<T>), [&](Index i, auto lanes) PHYSIO_LAMBDA {
-              PHYSIO_UNROLL
-              for (int r = 0; r < kTogether; ++r) {
-                const Pair term = body(At<decltype(lanes)>{rows[r], first + i, lanes});
-                runs[r] = merge<kSecond>(runs[r], {lanes.or_else(term.first, 0),
-                                                   lanes.or_else(term.second, kNeutral<kSecond>)});
-              }
-            });
+        for (Pair& run : runs) run = neutral<kSecond, V>();
+        for_lanes<T>(std::min(columns - first, kRun * kLanes<T>),
+                     [&](Index i, auto lanes) PHYSIO_LAMBDA {
+                       PHYSIO_UNROLL
+                       for (int r = 0; r < kTogether; ++r) {
+                         const Pair term = body(At<decltype(lanes)>{rows[r], first + i, lanes});
+                         runs[r] = merge<kSecond>(
+                             runs[r], {lanes.or_else(term.first, 0),
+                                       lanes.or_else(term.second, neutral<kSecond, T>().second)});
+                       }
+                     });
         for (int r = 0; r < kTogether; ++r) totals[r] = merge<kSecond>(totals[r], runs[r]);
       }
       PHYSIO_UNROLL
@@ -142,9 +162,9 @@ class Sweeps {
       const Index width = std::min(kStrip, columns_ - left),
                   vectors = divide_up<Index>(width, kLanes<T>);
       Pair totals[kStrip / kLanes<T>], runs[kStrip / kLanes<T>];
-      std::fill_n(totals, vectors, neutral<kSecond>());
+      std::fill_n(totals, vectors, neutral<kSecond, V>());
       for (Index first = 0; first < rows; first += kRun * kBand) {
-        std::fill_n(runs, vectors, neutral<kSecond>());
+        std::fill_n(runs, vectors, neutral<kSecond, V>());
         for (Index top = first; top < std::min(first + kRun * kBand, rows); top += kBand) {
           const Index bottom = std::min(top + kBand, rows);
           for_lanes<T>(width, [&](Index i, auto lanes) PHYSIO_LAMBDA {

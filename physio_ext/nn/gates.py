@@ -28,7 +28,7 @@ class _Gate(nn.Module):
         check_input(x, self.channels)
         squeeze = plain_parameters(self._modules["squeeze"], nn.Linear)
         excite = plain_parameters(self._modules["excite"], nn.Linear)
-        return (*squeeze, *excite) if squeeze and excite and not runs_plainly(x) else None
+        return (*squeeze, *excite) if squeeze and excite and not runs_plainly(x, "gates") else None
 
 
 class SqueezeExcitation(_Gate):

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from physio_ext import reference
+from physio_ext.ops import gpu
 from physio_ext.ops.backends import uses_reference
-from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
+from physio_ext.ops.checks import check_float, check_like, check_rank, check_tensors
 from physio_ext.ops.layout import empty_channels_last
 from physio_ext.ops.native import define, launch
 
@@ -35,9 +36,9 @@ def squeeze_excitation(
     """
     parameters = squeeze_weight, squeeze_bias, excite_weight, excite_bias
     check_tensors(x=x, **dict(zip(_PARAMETERS, parameters, strict=False)))
-    if uses_reference(x):
+    if uses_reference(x, "gates"):
         return reference.squeeze_excitation(x, *parameters)
-    return _squeeze_excitation(x, *parameters)[0]
+    return _squeeze_excitation(x, *_widened(x, parameters))[0]
 
 
 def cbam(
@@ -57,14 +58,30 @@ def cbam(
     dense = squeeze_weight, squeeze_bias, excite_weight, excite_bias
     parameters = *dense, spatial_weight, spatial_bias
     check_tensors(x=x, **dict(zip(_PARAMETERS, parameters, strict=True)))
-    if uses_reference(x):
+    if uses_reference(x, "gates"):
         return reference.cbam(x, *parameters)
-    return _cbam(x, *parameters)[0]
+    return _cbam(x, *_widened(x, parameters))[0]
+
+
+def _is_half_on_gpu(x: Tensor) -> bool:
+    return x.dtype in (torch.float16, torch.bfloat16) and gpu.holds(x)
+
+
+def _widened(x: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """A GPU reads and writes half precision, but computes in float32."""
+    return tuple(p.float() for p in parameters) if _is_half_on_gpu(x) else parameters
+
+
+def _arithmetic(x: Tensor) -> torch.dtype:
+    if _is_half_on_gpu(x):
+        return torch.float32
+    check_float("x", x)
+    return x.dtype
 
 
 def _state_shape(x: Tensor, parameters: tuple[Tensor, ...]) -> tuple[int, int]:
     """Check the arguments. The state is laid out in csrc/gates/problem.h."""
-    batch, channels, length = check_leading("x", x, "BCL")
+    batch, channels, length = check_rank("x", x, "BCL")
     if channels == 0 or length == 0:
         raise ValueError(f"x needs a channel and a position, but its shape is {list(x.shape)}")
     hidden = check_rank("squeeze_weight", parameters[0], "RC")[0]
@@ -76,8 +93,9 @@ def _state_shape(x: Tensor, parameters: tuple[Tensor, ...]) -> tuple[int, int]:
             raise ValueError(f"spatial_weight's width must be odd, not {width}")
         shapes += (1, 2, width), (1,)
         size += channels + hidden + 3 * length
+    dtype = _arithmetic(x)
     for name, parameter, shape in zip(_PARAMETERS, parameters, shapes, strict=False):
-        check_like(name, parameter, shape, x)
+        check_like(name, parameter, shape, x, dtype)
     return batch, size
 
 
@@ -99,20 +117,27 @@ def _in_layout_of(output: Tensor, x: Tensor) -> Tensor:
 
 
 def _allocate(x: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
-    state = x.new_empty(*_state_shape(x, parameters))
+    state = parameters[0].new_empty(*_state_shape(x, parameters))
     return _empty_like(x), state
 
 
 def _compute(outputs: tuple[Tensor, Tensor], x: Tensor, *parameters: Tensor) -> None:
     output, state = outputs
     named = {name: p.contiguous() for name, p in zip(_PARAMETERS, parameters, strict=False)}
-    launch("gates", x=_in_layout_of(output, x), state=state, output=output, **named)
+    launch(
+        "gates",
+        x.dtype == torch.bfloat16,
+        x=_in_layout_of(output, x),
+        state=state,
+        output=output,
+        **named,
+    )
 
 
 def _allocate_gradients(
     grad: Tensor, state: Tensor, x: Tensor, *parameters: Tensor
 ) -> tuple[Tensor, ...]:
-    check_like("state", state, _state_shape(x, parameters), x)
+    check_like("state", state, _state_shape(x, parameters), parameters[0])
     check_like("grad", grad, x.shape, x)
     return _empty_like(x), *map(_empty_contiguous, parameters)
 
@@ -124,7 +149,7 @@ def _compute_gradients(
     named = {name: p.contiguous() for name, p in zip(_PARAMETERS, parameters, strict=False)}
     named.update(zip(_GRADIENTS, outputs[1:], strict=False))
     x, grad = _in_layout_of(grad_x, x), _in_layout_of(grad_x, grad)
-    launch("gates", x=x, state=state, grad=grad, grad_x=grad_x, **named)
+    launch("gates", x.dtype == torch.bfloat16, x=x, state=state, grad=grad, grad_x=grad_x, **named)
 
 
 def _define(name: str, count: int) -> Any:
@@ -134,6 +159,7 @@ def _define(name: str, count: int) -> Any:
         f"{name}_backward(Tensor grad, Tensor state, {arguments}) -> ({gradients})",
         _allocate_gradients,
         _compute_gradients,
+        takes_half=True,
     )
     return define(
         f"{name}({arguments}) -> (Tensor, Tensor)",
@@ -142,6 +168,7 @@ def _define(name: str, count: int) -> Any:
         backward=lambda needed, saved, grad, _: backward(grad, *saved),
         keep=lambda outputs, *arguments: (outputs[1], *arguments),
         internal=(1,),
+        takes_half=True,
     )
 
 
