@@ -258,8 +258,13 @@ class Backward : Scorer<T> {
       // Summed in the order of `multiply`, so that a weight of exactly 1 has no gradient.
       for (int v = 0; v < kPanel<T>; v += kLanes<T>) {
         V sum{};
-        for (Index c = v; c < width_ * kPanel<T>; c += kPanel<T>)
-          sum += load(output + c) * load(grad + c);
+        for (Index begin = 0; begin < width_; begin += kTermsInRun) {
+          V run{};
+          for (Index c = begin; c < std::min(begin + kTermsInRun, width_); ++c) {
+            run += load(output + c * kPanel<T> + v) * load(grad + c * kPanel<T> + v);
+          }
+          sum += run;
+        }
         store(expected_ + i + v, sum);
       }
     }

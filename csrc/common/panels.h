@@ -12,6 +12,9 @@ constexpr int kVectors = 2;
 template <class T>
 constexpr int kPanel = kVectors * kLanes<T>;
 
+// One sum over 512 terms measured up to ten times the error of torch's convolution.
+constexpr Index kTermsInRun = 64;
+
 // A matrix of scalars with any strides.
 template <class T>
 struct Matrix {
@@ -31,13 +34,26 @@ PHYSIO_INLINE void multiply_then(int rows, Index terms, Matrix<const T> a, const
                                  Finish finish) {
   for_register_blocks<6>(rows, [&](Index first, auto size) PHYSIO_LAMBDA {
     constexpr int kRows = decltype(size)::value;
-    Vec<T> sums[kRows * kVectors] = {};
-    for (Index k = 0; k < terms; ++k) {
+    Vec<T> sums[kRows * kVectors], earlier[kRows * kVectors];
+    for (Index k = 0;;) {
+      const Index begin = k, end = std::min(k + kTermsInRun, terms);
       PHYSIO_UNROLL
-      for (int cell = 0; cell < kRows * kVectors; ++cell) {
-        sums[cell] +=
-            a(first + cell / kVectors, k) * load(b + k * kPanel<T> + cell % kVectors * kLanes<T>);
+      for (Vec<T>& sum : sums) sum = Vec<T>{};
+      for (; k < end; ++k) {
+        PHYSIO_UNROLL
+        for (int cell = 0; cell < kRows * kVectors; ++cell) {
+          sums[cell] +=
+              a(first + cell / kVectors, k) * load(b + k * kPanel<T> + cell % kVectors * kLanes<T>);
+        }
       }
+      if (begin > 0) {
+        PHYSIO_UNROLL
+        for (int cell = 0; cell < kRows * kVectors; ++cell) sums[cell] += earlier[cell];
+      }
+      if (end == terms) break;
+      PHYSIO_UNROLL
+      for (int cell = 0; cell < kRows * kVectors; ++cell) earlier[cell] = sums[cell];
+      asm("" : "+m"(earlier));  // in memory, which leaves the registers to the sums
     }
     PHYSIO_UNROLL
     for (int cell = 0; cell < kRows * kVectors; ++cell) {

@@ -103,7 +103,7 @@ class WaveformNetwork(nn.Module):
     def _check_tensor(self, name: str, tensor: Tensor) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        dtype = self.head.output.weight.dtype
+        dtype = next(self.parameters(), tensor).dtype
         if tensor.dtype != dtype and not (
             tensor.is_floating_point() and torch.is_autocast_enabled(tensor.device.type)
         ):

@@ -23,7 +23,7 @@ def convolve(
 ) -> Tensor:
     """`relu(norm(conv(x)) + residual)` for an `nn.Conv1d` and an `nn.BatchNorm1d`."""
     arguments = None if runs_plainly(x) else plain_convolution(conv)
-    if arguments is None:
+    if arguments is None or arguments[0].itemsize < 4:  # half precision stays with torch
         x = conv(x)
     elif norm is None:
         return ops.conv1d(x, *arguments, residual=residual, relu=relu)
@@ -52,9 +52,12 @@ def concatenate(tensors: Sequence[Tensor]) -> Tensor:
     return torch.cat(list(tensors), 1)
 
 
-def runs_plainly(x: Tensor) -> bool:
-    """Whether this input goes to the child modules, whatever they are."""
-    return ops.uses_reference(x) or not ops.is_supported_dtype(x)
+def runs_plainly(x: Tensor, operator: str = "") -> bool:
+    """Whether this input goes to the child modules, whatever they are.
+
+    `operator` is as for `ops.uses_reference`.
+    """
+    return ops.uses_reference(x, operator) or not (x.is_cuda or ops.is_supported_dtype(x))
 
 
 def plain_parameters(module: Any, kind: type[nn.Module]) -> tuple[Tensor, Tensor] | None:

@@ -56,7 +56,8 @@ def conv1d_norm(
         tensor is not None and tensor.requires_grad
         for tensor in (x, weight, bias, residual, *vectors)
     )
-    if training or differentiable or uses_reference(x):
+    # A trace is checked against a second run without gradients, which must take the same route.
+    if training or differentiable or torch.jit.is_tracing() or uses_reference(x):
         x = conv1d(x, weight, bias, stride, padding)
         return batch_norm(x, *norm, residual=residual, relu=relu)
     return _scoring(x, weight, bias, residual, stride, padding, relu, *vectors, eps)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch  # before _C, so that both use torch's OpenMP runtime
 from torch import Tensor
-from torch._C import _dispatch_keys
+from torch._C import DispatchKey, DispatchKeySet, _dispatch_keys
 from torch.nn import Parameter
 
 import physio_ext._C as _C
@@ -30,13 +30,16 @@ _TENSORS, _SCALARS = {Tensor, Parameter}, {int, float, bool, type(None)}
 
 
 def _keys_of_dense_tensors() -> Iterator[int]:
-    for inference in False, True:
-        with torch.inference_mode(inference):
-            keys = _dispatch_keys(torch.empty(0, device="cpu"))
-        yield keys.raw_repr()
+    """Those of a tensor made in inference mode, and of any other, on either device."""
+    for device in "CPU", "CUDA":
+        keys = DispatchKeySet(getattr(DispatchKey, device))
+        for names in [f"Autocast{device}"], [f"Autograd{device}", "ADInplaceOrView"]:
+            for name in names:
+                keys = keys.add(getattr(DispatchKey, name))
+            yield keys.raw_repr()
 
 
-# Dense CPU tensors, but not the lazy zeros and negations that the dispatcher would resolve.
+# Lazy zeros and negations have more keys, and need the dispatcher to resolve them.
 _ORDINARY = set(_keys_of_dense_tensors())
 
 # Instruction sets are told apart by the width of their vectors. Slowest first.

@@ -30,7 +30,7 @@ def batch_norm(
     As torch's, it updates the running statistics in training.
     """
     check_tensors(x=x, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
-    if uses_reference(x):
+    if uses_reference(x) or (training and x.numel() == 0):
         vectors = running_mean, running_var, weight, bias
         return reference.batch_norm(
             x, *vectors, training, momentum, eps, residual=residual, relu=relu
@@ -67,6 +67,8 @@ def _allocate(
     batch, channels, length = check_leading("x", x, "BCL")
     check_norm(x, channels, mean, variance, weight, bias)
     check_like("residual", residual, x.shape, x)
+    if not eps >= 0:
+        raise ValueError(f"eps must not be negative, but is {eps}")
     if training and batch * length < 2:
         raise ValueError(f"training needs two values a channel or more, but x is {list(x.shape)}")
     return empty_channels_last(x, *x.shape), x.new_empty(2, channels)

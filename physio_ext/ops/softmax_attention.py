@@ -1,12 +1,14 @@
 """Scaled dot-product attention, in memory linear in the length."""
 
+from numbers import Real
+from types import NoneType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from physio_ext import reference
-from physio_ext.ops.backends import is_supported_dtype, uses_reference
+from physio_ext.ops.backends import autocast_input, is_supported_dtype, uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
 from physio_ext.ops.native import define, launch
 
@@ -26,8 +28,16 @@ def attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None) -> Te
         [B,H,L,d]. A position's heads are adjacent in memory, so merging them copies nothing.
     """
     check_tensors(q=q, k=k, v=v)
+    if not isinstance(scale, (Real, NoneType, torch.SymFloat)):
+        raise TypeError(f"scale must be a number, not {type(scale).__name__}; scale q to learn one")
     if uses_reference(q, "attention") or (q.is_floating_point() and not is_supported_dtype(q)):
         return reference.attention(q, k, v, scale)
+    if q.ndim == k.ndim == 4 and q.shape[3] >= 4 * max(k.shape[2], 32):
+        # Torch measured faster for a few wide keys, where the weights are far smaller than q.
+        _check(*map(autocast_input, (q, k, v)))
+        if q.shape[0] * q.shape[1] < 8:
+            return reference.attention(q, k, v, scale)
+        return ((q @ k.mT) * _scale(q, scale)).softmax(3) @ v
     return _forward(q, k, v, scale)[0]
 
 

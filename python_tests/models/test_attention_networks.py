@@ -324,3 +324,24 @@ def test_wrong_inputs_are_named():
         outline("vgg")(waveforms, static)
     with pytest.raises(ValueError, match="waveforms must be"):
         net.explain(waveforms[0])
+
+
+def test_the_output_layer_can_be_replaced():
+    net = small("resnet")
+    net.head.output = nn.Identity()
+    assert net(*inputs()).shape == (3, 128)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*deprecated")
+def test_a_trace_gives_the_same_scores():
+    net, given = small("resnet").eval(), inputs()
+    torch.testing.assert_close(torch.jit.trace(net, given)(*given), net(*given))
+
+
+@pytest.mark.parametrize(("name", "attention"), FOUR[1:])
+def test_half_precision_weights_train_under_autocast(name, attention):
+    net = small(name, attention).bfloat16()
+    with torch.autocast("cpu"):
+        output = net(*inputs(dtype=torch.bfloat16))
+    output.sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in net.parameters())

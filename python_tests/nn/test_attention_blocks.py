@@ -10,6 +10,7 @@ from network_calls import LAYOUTS
 from physio_ext.nn.fusing import convolve, pool
 
 BLOCKS = [px.nn.SqueezeExcitation, px.nn.CBAM, px.nn.NonLocal, px.nn.MultiHeadSelfAttention]
+ON_GPU_TOO = [pytest.param(kind, marks=pytest.mark.gpu) for kind in BLOCKS]
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
@@ -43,6 +44,12 @@ def test_both_backends_agree(kind, training, shape, layout):
 
 
 @pytest.mark.parametrize("kind", BLOCKS)
+def test_an_empty_batch_trains(kind):
+    block, x = make(kind, 8), drawer(0)(0, 8, 9)
+    torch.testing.assert_close(outcome(block, x), outcome(block, x, "reference"))
+
+
+@pytest.mark.parametrize("kind", ON_GPU_TOO)
 def test_compiling_breaks_no_graph(kind):
     block, x = make(kind, 8), drawer(0)(2, 8, 9)
 
@@ -66,6 +73,8 @@ def test_under_autocast_the_kernels_run_in_float32(kind):
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_a_half_precision_block_runs_its_modules(kind):
     block, x = make(kind, 8).bfloat16(), drawer(0)(2, 8, 9).bfloat16()
+    with torch.autocast("cpu"):
+        assert outcome(block, x)[0].isfinite().all()
     assert torch.equal(outcome(block, x)[0], outcome(block, x, "reference")[0])
 
 

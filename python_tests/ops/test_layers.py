@@ -48,6 +48,17 @@ def test_a_frozen_argument_leaves_the_other_gradients_alone(frozen):
     torch.testing.assert_close(found, expected)
 
 
+def test_a_deep_convolution_has_at_most_five_times_torchs_error(isa):
+    call = conv(16, 512, 34, 512, 3)
+    arguments = call.arguments(torch.float32)
+    arguments["x"].relu_()
+    native, reference = (
+        lambda f=f, **given: [*f(**given), *gradients(f, given)]
+        for f in (call.native, call.reference)
+    )
+    assert_accurate(native, reference, arguments, floor=0, times=5)
+
+
 def test_scoring_folds_the_norm_into_the_convolution(isa):
     given = conv(2, 9, 21, 19, 3, 1, 1, extras="bias residual relu").arguments()
     mean, variance, weight, bias = drawer(1)(4, 19)

@@ -100,6 +100,13 @@ def px_call(call, arguments):
     return getattr(px.ops, call.name)(**call._state(call.arguments()), **arguments)
 
 
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_plain_call_skips_the_dispatcher(inference, monkeypatch):
+    monkeypatch.setattr(torch._ops.OpOverload, "__call__", None)
+    with torch.inference_mode(inference):
+        assert px.ops.max_pool1d(torch.arange(4.0).view(1, 1, 4), 2, 2).tolist() == [[[1, 3]]]
+
+
 def test_torchs_lazy_zeros_and_negations_are_read_as_their_values():
     x = torch.randn(1, 2, 6, requires_grad=True)
     px.ops.max_pool1d(x, 2, 2).sgn().sum().backward()  # sgn's gradient has no storage
