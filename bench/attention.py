@@ -26,9 +26,9 @@ def with_stored_weights(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return (q * q.shape[3] ** -0.5 @ k.mT).softmax(3) @ v
 
 
-def case(shape: tuple[int, int, int, int]) -> harness.Case:
+def case(shape: tuple[int, int, int, int], device: str = "cpu") -> harness.Case:
     torch.manual_seed(0)
-    *inputs, grad = (torch.randn(shape, requires_grad=i < 3) for i in range(4))
+    *inputs, grad = (torch.randn(shape, device=device, requires_grad=i < 3) for i in range(4))
 
     def differentiate(function: Callable[..., Tensor]) -> tuple[Tensor, ...]:
         return torch.autograd.grad(function(*inputs), inputs, grad)

@@ -15,9 +15,12 @@ SHAPES = [(64, 500), (256, 125), (480, 250), (512, 34)]
 BLOCKS = {"SE": px.nn.SqueezeExcitation, "CBAM": px.nn.CBAM}
 
 
-def case(kind: Callable[[int], nn.Module], shape: tuple[int, int, int]) -> harness.Case:
+def case(
+    kind: Callable[[int], nn.Module], shape: tuple[int, int, int], device: str = "cpu"
+) -> harness.Case:
     torch.manual_seed(0)
-    block, x, grad = kind(shape[1]), torch.randn(shape).relu().requires_grad_(), torch.randn(shape)
+    block, grad = kind(shape[1]).to(device), torch.randn(shape, device=device)
+    x = torch.randn_like(grad).relu().requires_grad_()
     leaves = [x, *block.parameters()]
 
     def differentiate(
@@ -30,7 +33,7 @@ def case(kind: Callable[[int], nn.Module], shape: tuple[int, int, int]) -> harne
 
         return run
 
-    source, (output, grad_x) = x.detach(), torch.empty(2, *shape)
+    source, (output, grad_x) = x.detach(), grad.new_empty(2, *shape)
 
     def move_the_data() -> None:
         torch.neg(source, out=output)

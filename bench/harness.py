@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -37,7 +37,14 @@ class Case:
     compared: Callable[[str, Any], Any] = lambda name, result: result  # untimed
 
 
-def main(name: str, cases: dict[str, Callable[[], Case]]) -> None:
+class Meter(NamedTuple):
+    """How calls are measured on one kind of device."""
+
+    seconds: Callable[[Callable[[], Any]], float]
+    peak_mb: Callable[[Callable[[], Any]], float]
+
+
+def main(name: str, cases: dict[str, Callable[[], Case]], meter: Meter | None = None) -> None:
     """Run the cases, or those that the command line picks. Only a full run is recorded."""
     parser = argparse.ArgumentParser(description=sys.modules["__main__"].__doc__)
     parser.add_argument("--only", metavar="REGEX", help="run these cases and record nothing")
@@ -46,7 +53,7 @@ def main(name: str, cases: dict[str, Callable[[], Case]]) -> None:
     rows = []
     for title, make in cases.items():
         if re.search(only or "", title):
-            rows.append({"case": title, **_run(make(), peak_flops)})
+            rows.append({"case": title, **_run(make(), peak_flops, meter or CPU)})
             times = (f"{who} {x['median_ms']:.3f} ms" for who, x in rows[-1]["times"].items())
             print(f"{title}: {', '.join(times)}: {rows[-1]['speedup']:.1f}×", flush=True)
     if only is None:
@@ -88,16 +95,48 @@ def _high_water_mb() -> float:
     return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
-def _run(case: Case, peak_flops: float) -> dict[str, Any]:
+def _by_the_clock(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _by_events(call: Callable[[], Any]) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    # Keeps the GPU busy while a short call is being queued, and empties its cache.
+    torch.zeros(2**26, device="cuda")
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3
+
+
+def _peak_gpu_memory(call: Callable[[], Any]) -> float:
+    """In torch's allocator. A graph's memory was taken when it was captured, and is not counted."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    call()
+    return round((torch.cuda.max_memory_allocated() - before) / 1e6, 1)
+
+
+CPU, GPU = Meter(_by_the_clock, peak_memory), Meter(_by_events, _peak_gpu_memory)
+
+
+def _on_host(array: Any) -> np.ndarray:
+    return np.asarray(array.cpu() if isinstance(array, torch.Tensor) else array)
+
+
+def _run(case: Case, peak_flops: float, meter: Meter) -> dict[str, Any]:
     expected = case.compared(OURS, case.contenders[OURS]())
     times: dict[str, dict[str, Any]] = {}
     for name, call in case.contenders.items():
         for ours, theirs in zip(expected, case.compared(name, call()), strict=True):
-            ours, theirs = np.asarray(ours), np.asarray(theirs)
+            ours, theirs = _on_host(ours), _on_host(theirs)
             slack = case.tolerance * np.nanmax(np.abs(ours))
             np.testing.assert_allclose(theirs, ours, rtol=0, atol=slack, err_msg=name)
-        peak = peak_memory(call)
-        low, median, high = np.quantile(timings(call), [0.25, 0.5, 0.75]) / case.repeats.get(
+        peak = meter.peak_mb(call)
+        low, median, high = np.quantile(timings(call, meter), [0.25, 0.5, 0.75]) / case.repeats.get(
             name, 1
         )
         times[name] = {
@@ -109,19 +148,17 @@ def _run(case: Case, peak_flops: float) -> dict[str, Any]:
     speedup = round(times[rival]["median_ms"] / times[OURS]["median_ms"], 2)
     floor = _ms(case.flops / peak_flops) if case.flops else None
     if case.floor:
-        floor = _ms(float(np.median(timings(case.floor))))
+        floor = _ms(float(np.median(timings(case.floor, meter))))
     return {"rival": rival, "speedup": speedup, "floor_ms": floor, "times": times}
 
 
-def timings(call: Callable[[], Any]) -> list[float]:
+def timings(call: Callable[[], Any], meter: Meter = CPU) -> list[float]:
     """The seconds that each of several calls takes."""
     time.sleep(0.1)  # the last contender's threads stop spinning
     seconds: list[float] = []
     deadline = time.perf_counter() + _SECONDS
     while len(seconds) < _LEAST_CALLS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(meter.seconds(call))
     return seconds
 
 
@@ -144,8 +181,11 @@ def _environment() -> dict[str, Any]:
             continue
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    processor = model[1] if model else platform.processor()
+    if torch.cuda.is_initialized():
+        processor = f"{torch.cuda.get_device_name()} and {processor}"
     return {
-        "processor": model[1] if model else platform.processor(),
+        "processor": processor,
         "threads": torch.get_num_threads(),
         "instruction_set": px.ops.instruction_set(),
         "versions": versions,

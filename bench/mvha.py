@@ -9,11 +9,13 @@ import network_cases
 import physio_ext as px
 
 
-def case(batch: int, training: bool) -> harness.Case:
+def case(batch: int, training: bool, device: str = "cpu") -> harness.Case:
     torch.manual_seed(0)
     # No dropout, so that the contenders' outputs can be compared. It acts on 218 numbers a window.
-    network = px.models.MVHA(dropout=0)
-    signals = {name: torch.randn(batch, length) for name, length in network.lengths.items()}
+    network = px.models.MVHA(dropout=0).to(device)
+    signals = {
+        name: torch.randn(batch, length, device=device) for name, length in network.lengths.items()
+    }
     return network_cases.case(network, (signals,), training)
 
 

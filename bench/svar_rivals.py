@@ -1,17 +1,14 @@
 """The switching VAR's posterior in other libraries, each written to be as fast as it can.
 
-All return marginals, log-likelihoods and, but for hmmlearn, transition counts.
+All return marginals, log-likelihoods and, but for hmmlearn, transition counts. Each imports its own
+library, so that a host may lack the others.
 """
 
 from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import torch
-from dynamax.hidden_markov_model import hmm_smoother
-from hmmlearn.base import BaseHMM
 from torch import Tensor
 
 
@@ -67,6 +64,9 @@ def torch_posterior(
 
 
 def dynamax_chain(logs: Any, transition: Any, initial: Any) -> tuple[Any, ...]:
+    import jax
+    from dynamax.hidden_markov_model import hmm_smoother
+
     def one(sequence: Any) -> tuple[Any, ...]:
         posterior = hmm_smoother(initial, transition, sequence)
         return posterior.smoothed_probs, posterior.marginal_loglik, posterior.trans_probs
@@ -76,13 +76,44 @@ def dynamax_chain(logs: Any, transition: Any, initial: Any) -> tuple[Any, ...]:
 
 
 def dynamax_posterior(y: Any, coefficients: Any, covariances: Any, *chain: Any) -> tuple[Any, ...]:
+    import jax.numpy as jnp
+
     return dynamax_chain(log_emission(jnp, y, coefficients, covariances), *chain)
+
+
+def jax_posterior(
+    y: Any, coefficients: Any, covariances: Any, transition: Any, initial: Any
+) -> tuple[Any, ...]:
+    """`torch_posterior`, with its loops as scans."""
+    import jax.numpy as jnp
+    from jax.lax import scan
+
+    logs = log_emission(jnp, y, coefficients, covariances).swapaxes(0, 1)
+    peak = logs.max(2, keepdims=True)
+    emissions = jnp.exp(logs - peak)
+
+    def forward(predicted: Any, emission: Any) -> tuple[Any, Any]:
+        joint = predicted * emission
+        scale = joint.sum(1, keepdims=True)
+        return joint / scale @ transition, (joint / scale, scale)
+
+    def backward(future: Any, ratio: Any) -> tuple[Any, Any]:
+        return (ratio * future) @ transition.T, future
+
+    _, (filtered, scales) = scan(forward, jnp.broadcast_to(initial, logs.shape[1:]), emissions)
+    ratios = emissions / scales
+    _, future = scan(backward, jnp.ones_like(logs[0]), ratios, reverse=True)
+    counts = jnp.einsum("tbi,tbj->bij", filtered[:-1], (ratios * future)[1:]) * transition
+    return (filtered * future).swapaxes(0, 1), (jnp.log(scales) + peak).sum((0, 2)), counts
 
 
 def jitted(function: Callable[..., Any], tensors: list[Tensor]) -> Callable[[], Any]:
     """A call of the compiled function on arrays that JAX already holds."""
+    import jax
+    import jax.numpy as jnp
+
     arrays, compiled = (
-        [jnp.asarray(tensor.detach().numpy()) for tensor in tensors],
+        [jnp.asarray(tensor.numpy(force=True)) for tensor in tensors],
         jax.jit(function),
     )
     return lambda: jax.block_until_ready(compiled(*arrays))
@@ -90,6 +121,8 @@ def jitted(function: Callable[..., Any], tensors: list[Tensor]) -> Callable[[], 
 
 def hmmlearn_posterior(tensors: list[Tensor]) -> Callable[[], Any]:
     """hmmlearn's scaling mode, given autoregressive emissions through its extension point."""
+    from hmmlearn.base import BaseHMM
+
     y, coefficients, covariances, transition, initial = (t.double().numpy() for t in tensors)
 
     class Autoregressive(BaseHMM):

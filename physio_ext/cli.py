@@ -38,6 +38,14 @@ def demo(out: Out = Path("physio-ext-demo")) -> None:
         _run_svar_cnn(cohort, out, n_folds=5, n_modes=4, order=2, window=300, n_init=3)
 
 
+@app.command()
+def doctor() -> None:
+    """Print the build's facts, and check every kernel against its reference on each device."""
+    from physio_ext.doctor import main
+
+    raise typer.Exit(main())
+
+
 @study.command("svar-cnn")
 def svar_cnn(
     table: Annotated[Path, Argument(help="Vital signs of many records, wide or long.")],

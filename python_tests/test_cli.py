@@ -33,6 +33,12 @@ def invoke(command):
     return CliRunner().invoke(app, command, catch_exceptions=False)
 
 
+def test_the_doctor_passes():
+    done = invoke("doctor")
+    assert done.exit_code == 0
+    assert "Every kernel agrees with its reference." in done.stdout
+
+
 def test_the_demo_learns_and_labels_every_output_as_simulated(tmp_path):
     done = invoke("demo")
     assert (done.exit_code, done.stderr) == (0, "")
