@@ -33,7 +33,8 @@ void bind_segment_encoder(py::module_& module) {
       read(tensors, "grad_shift", problem.grad_shift);
       read(tensors, "grad_weight", problem.grad_weight);
       target.prefer_huge_pages(backward ? problem.grad_stored : problem.pooled);
-      target.launch([&](auto set) { encoder_stage<set.value>(problem); });
+      target.launch([&](auto set) { encoder_stage<set.value>(problem); },
+                    [&](auto queue) { cuda::encoder_stage(queue, problem); });
     });
   });
 
@@ -47,7 +48,8 @@ void bind_segment_encoder(py::module_& module) {
                  read(tensors, "fill", problem.fill);
                  read(tensors, "mean", problem.mean);
                  read(tensors, "covariance", problem.covariance);
-                 target.launch([&](auto set) { window_moments<set.value>(problem); });
+                 target.launch([&](auto set) { window_moments<set.value>(problem); },
+                               [&](auto queue) { cuda::window_moments(queue, problem); });
                });
              });
 }

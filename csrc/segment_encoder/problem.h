@@ -15,10 +15,11 @@
 // The last stage has no `weight`, and sums the activations over time.
 //
 // Between stages, arrays are [tile, time, channel, lane], contiguous, with a segment in each lane.
+// On a GPU there is one lane.
 #pragma once
 
 #include "common/isa.h"
-#include "common/view.h"
+#include "common/queue.h"
 
 namespace physio_ext {
 
@@ -72,6 +73,13 @@ struct WindowProblem {
 
 template <Isa, class T>
 void window_moments(const WindowProblem<T>& problem);
+
+namespace cuda {
+template <class T>
+void encoder_stage(const Queue& queue, const StageProblem<T>& problem);
+template <class T>
+void window_moments(const Queue& queue, const WindowProblem<T>& problem);
+}  // namespace cuda
 
 PHYSIO_INLINE Index convolved_length(Index length, Index taps, Index stride) {
   return (length - taps) / stride + 1;

@@ -19,7 +19,8 @@ void bind_segment_stats(py::module_& module) {
                          output("differences"),
                          output("trend")};
       target.prefer_huge_pages(problem.grad_x);
-      target.launch([&](auto set) { segment_stats<set.value>(problem); });
+      target.launch([&](auto set) { segment_stats<set.value>(problem); },
+                    [&](auto queue) { cuda::segment_stats(queue, problem); });
     });
   });
 }

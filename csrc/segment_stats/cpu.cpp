@@ -220,9 +220,7 @@ class Worker {
     return copy_.data();
   }
 
-  // Samples that tie for the maximum or minimum share its gradient. The SD's is 0 where it is 0.
   void spread_gradient(Segments series, Index r, Index m) const {
-    const auto gradient = [&](int kind) { return gradients_.statistic[kind][m]; };
     const T highest = series.statistic[kMax][m], lowest = series.statistic[kMin][m];
     const T* x = &problem_.x(r, m * length_);
     T* __restrict out = &problem_.grad_x(r, m * length_);
@@ -234,16 +232,8 @@ class Worker {
       at_highest += out[i] == highest;
       at_lowest += out[i] == lowest;
     }
-    const double sd = series.statistic[kSd][m], mean = series.statistic[kMean][m],
-                 count = series.count[m];
-    const T origin = mean, slope = sd > 0 ? gradient(kSd) / (count * sd) : 0;
-    const T constant = gradient(kMean) / count + slope * (origin - mean);
-    const T for_highest = gradient(kMax) / at_highest, for_lowest = gradient(kMin) / at_lowest;
-    for (Index i = 0; i < length; ++i) {
-      const T value = out[i];
-      const T extremes = (value == highest ? for_highest : 0) + (value == lowest ? for_lowest : 0);
-      out[i] = value == value ? constant + slope * (value - origin) + extremes : 0;
-    }
+    const SampleGradient<T> gradient(series, gradients_, m, at_highest, at_lowest);
+    for (Index i = 0; i < length; ++i) out[i] = gradient(out[i]);
   }
 
   const SegmentProblem<T>& problem_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/isa.h"
-#include "common/view.h"
+#include "common/queue.h"
 
 namespace physio_ext {
 
@@ -29,5 +29,10 @@ struct SegmentProblem {
 
 template <Isa, class T>
 void segment_stats(const SegmentProblem<T>& problem);
+
+namespace cuda {
+template <class T>
+void segment_stats(const Queue& queue, const SegmentProblem<T>& problem);
+}
 
 }  // namespace physio_ext

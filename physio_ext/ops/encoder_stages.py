@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from physio_ext.ops import gpu
 from physio_ext.ops.checks import check_float, check_leading, check_like, check_rank
 from physio_ext.ops.native import define, launch
 
@@ -22,7 +23,7 @@ class Stage(NamedTuple):
     stride: int
     with_moments: bool
     # The arrays between stages are laid out for one instruction set, which the backward pass must
-    # use too.
+    # use too. On a GPU a vector is one number.
     vector_bytes: int
 
 
@@ -34,8 +35,9 @@ def _check(stage: Stage) -> tuple[tuple[int, ...], tuple[int, int]]:
     """Check a stage, and return the shapes of its output and its moments."""
     source, gain, weight = stage.source, stage.gain, stage.weight
     check_float("source", source)
-    if stage.vector_bytes not in (16, 32, 64):
-        raise ValueError(f"vector_bytes must be 16, 32 or 64, not {stage.vector_bytes}")
+    widths = (source.element_size(),) if gpu.holds(source) else (16, 32, 64)
+    if stage.vector_bytes not in widths:
+        raise ValueError(f"vector_bytes must be one of {widths}, not {stage.vector_bytes}")
     lanes = stage.vector_bytes // source.element_size()
     tiles = (stage.segments + lanes - 1) // lanes
     if source.ndim == 2 and gain is not None:

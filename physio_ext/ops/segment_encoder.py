@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from physio_ext import reference
-from physio_ext.ops import native
+from physio_ext.ops import gpu, native
 from physio_ext.ops.backends import autocast_input, uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
 from physio_ext.ops.encoder_stages import convolved_length, run_stage, window_moments
@@ -50,7 +50,7 @@ def encode_segments(
     if uses_reference(x, "encode_segments") or segments == 0:
         return reference.encode_segments(x, layers, fill)
 
-    vector_bytes = native.vector_bytes()
+    vector_bytes = x.element_size() if gpu.holds(x) else native.vector_bytes()
     source_stride = 1
     if torch.is_grad_enabled() and (x.requires_grad or (fill is not None and fill.requires_grad)):
         # A folded first layer has no gradient for the samples, so it becomes a stage like the rest.

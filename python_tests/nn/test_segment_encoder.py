@@ -63,6 +63,7 @@ def step(encoder, backend="native", input_gradient=False):
     return run
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("input_gradient", [False, True])
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("case", CASES, ids=str)
@@ -74,6 +75,7 @@ def test_equals_the_plain_modules_in_float64(case, training, input_gradient, isa
     torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("case", CASES[:8], ids=str)
 def test_float32_is_as_accurate_as_the_plain_modules(case, training, isa):
@@ -82,6 +84,7 @@ def test_float32_is_as_accurate_as_the_plain_modules(case, training, isa):
     assert_accurate(step(encoder), step(encoder, "reference"), {"x": strided(x)}, floor=512)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["flat", "constant", "offset", "gaps"])
 def test_awkward_signals(kind, isa):
     encoder, x = make(CASES[3], torch.float32)
@@ -98,12 +101,14 @@ def test_awkward_signals(kind, isa):
     assert_accurate(step(encoder), step(encoder, "reference"), arguments, floor=512)
 
 
+@pytest.mark.gpu
 def test_without_a_fill_nan_reaches_its_own_segment(isa):
     encoder, x = make(CASES[3])
     x[4, 500] = torch.nan
     assert encoder.eval()(x).isnan().all(1).tolist() == [n == 4 for n in range(17)]
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("case", SMALL, ids=str)
 def test_gradcheck(case, training):
@@ -182,6 +187,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
+@pytest.mark.gpu
 def test_any_leading_axes_and_autocast():
     encoder, x = make(CASES[6], torch.float32)
     expected = encoder.eval()(x)

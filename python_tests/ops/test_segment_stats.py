@@ -56,6 +56,7 @@ def test_the_reference_equals_numpy():
         np.testing.assert_allclose(found, np.ma.filled(exact, np.nan))
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", ["noise", "ties", "gaps"])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
@@ -71,6 +72,7 @@ def test_values_and_gradients_equal_the_reference(shape, dtype, kind, isa):
         assert_accurate(everything(ops), everything(reference), arguments, floor=16)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("shape", SMALL, ids=str)
 def test_gradcheck(shape, isa):
     x = make(shape).requires_grad_()
@@ -87,6 +89,7 @@ def test_opcheck_and_compile():
     )
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("disturbance", ["none", "first sample", "step"])
 @pytest.mark.parametrize("length", [2, 60, 7500, 1_000_000])
 def test_a_small_wobble_on_a_large_offset(length, disturbance, isa):
@@ -98,6 +101,7 @@ def test_a_small_wobble_on_a_large_offset(length, disturbance, isa):
     torch.testing.assert_close(found.differences.double(), exact.differences, rtol=0, atol=1e-6)
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("length", [1, 7, 60, 7500])
 def test_a_constant_series_gives_zeros_and_finite_gradients(length, isa):
     x = torch.full((2, 3 * length), 98.6)
