@@ -11,6 +11,9 @@ namespace {
 
 constexpr Index kMostBlocks = 1056;    // eight for each of an H100's multiprocessors
 constexpr Index kMostParts = 1 << 24;  // doubles; a wide layer gets fewer blocks
+// On one multiprocessor. Left to itself, ptxas spills registers to make room for more.
+template <class T>
+constexpr int kResident = sizeof(T) == 4 ? 4 : 2;
 
 // Copies the weights into the orders that `convolve` reads.
 template <class T>
@@ -62,7 +65,7 @@ __global__ void __launch_bounds__(kThreads) sum_forward(const Stage<T> stage) {
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) sum_backward(const Stage<T> stage) {
+__global__ void __launch_bounds__(kThreads, kResident<T>) sum_backward(const Stage<T> stage) {
   Source<T> source(stage);
   for_pieces(stage, [&](Piece piece, double* sums) {
     source.fill(piece.segment, piece.first, piece.count);
@@ -90,7 +93,8 @@ __device__ __forceinline__ void compute_z(const Stage<T>& stage, const Source<T>
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) convolution_forward(const Stage<T> stage) {
+__global__ void __launch_bounds__(kThreads, kResident<T>)
+    convolution_forward(const Stage<T> stage) {
   Source<T> source(stage);
   T* rows = shared<T>() + int(stage.layout.z);
   const int outputs = stage.outputs, pitch = pitch_of(outputs);
@@ -139,21 +143,24 @@ __device__ __forceinline__ void turn_z_into_gradient(const Stage<T>& stage, Piec
     const T constant = normalised ? each * stage.grad_moments(0, o) : 0;
     const T slope = normalised ? 2 * each * stage.grad_moments(1, o) : 0;
     const T* grad_pooled = &stage.grad_pooled(piece.segment, (first + begin) / 2, o, 0);
-#pragma unroll 4
-    for (int t = 2 * share.start; t < stage.halo + piece.count; t += 2 * share.step) {
-      const bool present = t >= begin && t < end, paired = present && t + 1 < end;
-      const T gradient = paired ? grad_pooled[(t - begin) / 2 * outputs] : 0;
+    const auto exists = [&](int t) { return t >= begin && t < end; };
+    const auto load = [&](int pair) {
+      return exists(2 * pair + 1) ? grad_pooled[(pair - begin / 2) * outputs] : 0;
+    };
+    const int pairs = divide_up(stage.halo + piece.count, 2);
+    for_loaded(share.start, pairs, share.step, load, [&](int pair, T gradient) {
+      const int t = 2 * pair;
       T &a = rows[t * pitch + o], &b = rows[(t + 1) * pitch + o];
       const bool second = direction * b > direction * a;
-      a = present ? constant + slope * (a - mean) + (second ? 0 : gradient) : 0;
-      b = paired ? constant + slope * (b - mean) + (second ? gradient : 0) : 0;
-    }
+      a = exists(t) ? constant + slope * (a - mean) + (second ? 0 : gradient) : 0;
+      b = exists(t + 1) ? constant + slope * (b - mean) + (second ? gradient : 0) : 0;
+    });
   });
   __syncthreads();
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, sizeof(T) == 4 ? 4 : 2)
+__global__ void __launch_bounds__(kThreads, kResident<T>)
     convolution_backward(const Stage<T> stage) {
   Source<T> source(stage);
   const int outputs = stage.outputs, pitch = pitch_of(outputs), stride = stage.stride;

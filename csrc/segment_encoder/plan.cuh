@@ -84,9 +84,9 @@ struct Stage : StageProblem<T> {
          lay_out()) {
       if ((span -= 2) > 0) continue;
       throw std::invalid_argument(
-          "a layer with " + std::to_string(channels) + " channels, " + std::to_string(outputs) +
-          " filters and " + std::to_string(outputs ? taps : gain_taps) +
-          " taps is too large for the segment encoder's CUDA kernel; use px.backend('reference')");
+          "a layer of " + std::to_string(std::max(channels, outputs)) +
+          " filters is too large, with its taps and stride, for the segment encoder's CUDA kernel; "
+          "px.backend('reference') runs it");
     }
     pieces_in_segment = divide_up<Index>(rows, span);
     span = round_up<Index>(divide_up(rows, pieces_in_segment), 2);

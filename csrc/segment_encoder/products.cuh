@@ -59,7 +59,24 @@ template <class Visit>
 __device__ __forceinline__ void share_out(int jobs, Visit visit) {
 #pragma unroll 1
   for (int first = 0; first < jobs; first += kThreads)
-    visit(Share(first, min<int>(jobs - first, +kThreads)));
+    visit(Share(first, min<int>(jobs - first, kThreads)));
+}
+
+// Calls use(i, load(i)) for i = start, start + step, ... below `end`. The loads go out several at
+// a time, which the compiler would not dare across stores, so that their latencies overlap.
+template <class Load, class Use>
+__device__ __forceinline__ void for_loaded(int start, int end, int step, Load load, Use use) {
+  constexpr int kInFlight = 8;
+#pragma unroll 1
+  for (int first = start; first < end; first += kInFlight * step) {
+    decltype(load(0)) loaded[kInFlight];
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) loaded[k] = load(min<int>(first + k * step, end - 1));
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      if (first + k * step < end) use(first + k * step, loaded[k]);
+    }
+  }
 }
 
 // What a convolution reads: at time t, tap j and channel c, data[t × step + j × pitch + c].

@@ -59,11 +59,9 @@ class Source {
     const int stride = stage_.source_stride, taps = stage_.gain_taps;
     const T* samples = &stage_.samples(segment_, 2 * first_ * stride);
     const T fill = stage_.fill ? stage_.fill(segment_) : NAN, origin = origin_of(0);
-#pragma unroll 4
-    for (int i = threadIdx.x; i < (2 * count - 1) * stride + taps; i += kThreads) {
-      const T x = samples[i * stage_.samples.stride[1]];
-      samples_[i] = (x == x ? x : fill) - origin;
-    }
+    const auto load = [&](int i) { return samples[i * stage_.samples.stride[1]]; };
+    for_loaded(threadIdx.x, (2 * count - 1) * stride + taps, kThreads, load,
+               [&](int i, T x) { samples_[i] = (x == x ? x : fill) - origin; });
     __syncthreads();
     const T* shifts = stage_.first_layer + taps * padded(stage_.channels);
     // With one channel, the taps are adjacent, so they can stand in for the channels of one tap.
@@ -81,11 +79,10 @@ class Source {
       const T* stored = &stage_.stored(segment_, first_, c, 0);
       const T gain = stage_.gain ? stage_.gain(c, 0) : 1, shift = stage_.gain ? stage_.shift(c) : 0;
       const T origin = origin_of(c);
-#pragma unroll 8
-      for (int t = share.start; t < count; t += share.step) {
-        const T x = stored[t * stage_.channels];
+      const auto load = [&](int t) { return stored[t * stage_.channels]; };
+      for_loaded(share.start, count, share.step, load, [&](int t, T x) {
         at(t, c) = stage_.gain ? relu((x - origin) * gain + shift) : x;
-      }
+      });
     });
   }
 
@@ -114,24 +111,21 @@ class Source {
     }
   }
 
-  // The stores have a loop of their own, or each load would wait for the store before it.
   __device__ __forceinline__ void absorb_in_stored(const Share& share, int begin, int count,
                                                    double* sums) const {
     const int channels = stage_.channels, c = share.job;
     const T gain = stage_.gain ? stage_.gain(c, 0) : 1, origin = origin_of(c);
-    T* grad_stored = &stage_.grad_stored(segment_, first_, c, 0);
-#pragma unroll 2
-    for (int t = begin + share.start; t < begin + count; t += share.step)
-      grad_stored[t * channels] = at(t, c) * gain;
-    if (!stage_.gain) return;
-
     const T* stored = &stage_.stored(segment_, first_, c, 0);
+    T* grad_stored = &stage_.grad_stored(segment_, first_, c, 0);
     T of_gain_and_shift[2] = {};
-#pragma unroll 4
-    for (int t = begin + share.start; t < begin + count; t += share.step) {
-      of_gain_and_shift[0] += at(t, c) * (stored[t * channels] - origin);
-      of_gain_and_shift[1] += at(t, c);
-    }
+    const auto load = [&](int t) { return stored[t * channels]; };
+    for_loaded(begin + share.start, begin + count, share.step, load, [&](int t, T x) {
+      const T passed = at(t, c);
+      grad_stored[t * channels] = passed * gain;
+      of_gain_and_shift[0] += passed * (x - origin);
+      of_gain_and_shift[1] += passed;
+    });
+    if (!stage_.gain) return;
     share.add_up(of_gain_and_shift, shared<T>(),
                  [&](int channel, int k, T total) { sums[k * channels + channel] += total; });
   }

@@ -76,7 +76,9 @@ def test_training_curves_agree_on_the_two_backends():
 
 
 @pytest.mark.parametrize("training", [False, True])
-@pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.gpu] * (name == "mvha")) for name in VARIANTS]
+)
 def test_every_variant_agrees_on_the_two_backends_despite_gaps(name, training):
     torch.manual_seed(0)
     start = MVHA.variant(name, RATES, n_static=2, dropout=0).double().train(training)
@@ -212,4 +214,23 @@ def test_trains_under_autocast(backend):
     score.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     expected = network({name: x.float() for name, x in signals.items()})
+    torch.testing.assert_close(score, expected, rtol=0, atol=0.03)
+
+
+@pytest.mark.cuda_tensors
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_training_step_on_a_gpu_does_not_wait_for_it(autocast):
+    network = MVHA(RATES, dropout=0)
+    signals = windows(network, 4)
+    network, signals = network.cuda(), {name: x.cuda() for name, x in signals.items()}
+    with px.backend("reference"):
+        expected = network(signals)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.autocast("cuda", enabled=autocast):
+            score = network(signals).float()
+        score.sum().backward()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
     torch.testing.assert_close(score, expected, rtol=0, atol=0.03)

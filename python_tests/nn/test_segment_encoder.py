@@ -32,6 +32,9 @@ CASES = [
     ([1], 8, 1, 5, 2),
     ([12, 60], 3, [3, 1], 1, 800),
     *map(random_case, range(10)),
+    ([23], 9, 1, 2, 2500),
+    ([3, 2], 3, [1, 5], 2, 6000),
+    ([2, 3], [131, 130], 1, 2, 90),
 ]
 
 
@@ -206,6 +209,18 @@ def test_a_short_segment_names_the_minimum(backend):
         pytest.raises(ValueError, match=r"32 samples, .* too short.* need 33"),
     ):
         SegmentEncoder()(torch.zeros(4, 32))
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(("dtype", "widest"), [(torch.float32, 512), (torch.float64, 256)], ids=str)
+def test_a_layer_beyond_shared_memory_is_refused(dtype, widest):
+    encoder, x = make(([2, 10], widest, 1, 1, 23), dtype)
+    encoder.eval()
+    with torch.no_grad():
+        torch.testing.assert_close(encoder(x), encoder.layers(x[:, None]).sum(2))
+    encoder, x = make(([2, 10], 2 * widest, 1, 1, 23), dtype)
+    with pytest.raises(ValueError, match=f"{2 * widest} filters is too large"):
+        encoder(x)
 
 
 def test_bad_arguments():
