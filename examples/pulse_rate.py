@@ -75,41 +75,48 @@ def standardise(waves: np.ndarray) -> np.ndarray:
     return centred / np.maximum(centred.std(1, keepdims=True), 1e-3)
 
 
-def windows(records: list[Path], step: int) -> tuple[Tensor, Tensor]:
+def windows(records: list[np.ndarray], step: int, stretch: float = 1) -> tuple[Tensor, Tensor]:
     """ECG and PPG [N,2,WINDOW] and pulse rates [N], from a window every `step` samples.
 
-    A window is left out if it has no label, or over a tenth of its ECG or PPG is missing.
+    Each window is played faster or slower, by a random factor of up to `stretch`. A window is left
+    out if it has no label, or over a tenth of its ECG or PPG is missing.
     """
     inputs, labels = [], []
-    for record in map(read, records):
+    for record in records:
         for start in range(0, record.shape[1] - WINDOW + 1, step):
-            window = record[:, start : start + WINDOW]
+            span = round(WINDOW * stretch ** (2 * torch.rand(1).item() - 1))
+            window = record[:, max(start + WINDOW - span, 0) :][:, :span]
             label = pulse_rate(window[2])
             if np.isfinite(label) and np.isnan(window[:2]).mean(1).max() <= 0.1:
-                inputs.append(standardise(window[:2]))
-                labels.append(label)
+                waves = torch.tensor(standardise(window[:2]))[None].float()
+                inputs.append(nn.functional.interpolate(waves, WINDOW, mode="linear"))
+                labels.append(label * window.shape[1] / WINDOW)
     if not labels:
         raise SystemExit(f"none of {len(records)} records has a usable window")
-    return torch.tensor(np.stack(inputs)).float(), torch.tensor(labels).float()
+    return torch.cat(inputs), torch.tensor(labels).float()
 
 
-def train(net: nn.Module, inputs: Tensor, targets: Tensor, epochs: int) -> None:
+def train(net: nn.Module, records: list[np.ndarray], typical: Tensor, epochs: int) -> None:
+    """Fit log(rate / typical), in which the absolute error is close to the percentage error."""
     optimizer = torch.optim.Adam(net.parameters())
-    steps = epochs * ceil(len(targets) / BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 1e-3, total_steps=steps)
-    net.train()
-    for epoch in range(1, epochs + 1):
-        total = 0.0
-        for rows in torch.randperm(len(targets)).split(BATCH):
-            waveforms = inputs[rows]
-            waveforms[torch.rand(len(rows)) < 0.5, 0] *= -1  # a QRS complex points either way
-            loss = nn.functional.l1_loss(net(waveforms), targets[rows])
+    for epoch in range(epochs):
+        # Batch norm shifts every estimate by its batch's mean rate, so later epochs freeze it.
+        net.train(epoch < epochs / 2)
+        # Unstretched, a patient's waveform gives the rate away, and the network need not count.
+        inputs, rates = windows(records, step=WINDOW // 4, stretch=1.5)
+        inputs[torch.rand(len(inputs)) < 0.5, 0] *= -1  # a QRS complex points either way
+        lost = torch.randint(8, (len(inputs),))  # and either sensor can fall off
+        inputs[lost == 0, 0] = inputs[lost == 1, 1] = 0
+        batches, total = torch.randperm(len(rates)).split(BATCH), 0.0
+        for number, rows in enumerate(batches):
+            progress = (epoch + (number + 0.5) / len(batches)) / epochs
+            optimizer.param_groups[0]["lr"] = 1e-3 * min(10 * progress, 1 - progress)
+            loss = nn.functional.l1_loss(net(inputs[rows]), (rates[rows] / typical).log())
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            schedule.step()
             total += loss.item() * len(rows)
-        print(f"epoch {epoch}: training loss {total / len(targets):.3f}", flush=True)
+        print(f"epoch {epoch + 1}: training loss {total / len(rates):.3f}", flush=True)
 
 
 def mape(estimates: Tensor, rates: Tensor) -> float:
@@ -123,15 +130,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
 
-    training, held_out = split_records(options.folder)
-    inputs, rates = windows(training, step=WINDOW // 4)
-    print(f"training on {len(rates)} windows from {len(training)} records")
+    training, held_out = ([*map(read, paths)] for paths in split_records(options.folder))
+    typical = windows(training, step=WINDOW)[1].median()
+    print(f"training on {len(training)} records")
 
     torch.manual_seed(options.seed)
     net = px.models.create("resnet", attention="nl", n_static=0)
-    # On a log scale, the absolute error is close to the percentage error.
-    typical, spread = rates.median(), rates.log().std()
-    train(net, inputs, (rates / typical).log() / spread, options.epochs)
+    train(net, training, typical, options.epochs)
 
     inputs, rates = windows(held_out, step=WINDOW)
     net.eval()
@@ -139,7 +144,7 @@ def main(arguments: list[str] | None = None) -> None:
         outputs = torch.cat([net(batch) for batch in inputs.split(BATCH)])
     print(
         f"held-out MAPE on {len(rates)} windows from {len(held_out)} records: "
-        f"network {mape(typical * (outputs * spread).exp(), rates):.1f}%, "
+        f"network {mape(typical * outputs.exp(), rates):.1f}%, "
         f"constant {mape(typical, rates):.1f}%"
     )
 

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from pulse_rate import RATE, WINDOW, main, pulse_rate, split_records, standardise, windows
+from pulse_rate import RATE, WINDOW, main, pulse_rate, read, split_records, standardise, windows
 
 
 def simulated_pressure(beats_a_minute):
@@ -49,7 +49,7 @@ def test_the_highest_numbered_fifth_is_held_out(real_data):
 def test_real_labels_are_the_frequency_of_the_ppg(real_data):
     folder = real_data / "challenge2015"
     dead, live = folder / "v115l", folder / "v135l"
-    inputs, rates = windows([dead, live], WINDOW)
+    inputs, rates = windows([read(dead), read(live)], WINDOW)
     assert inputs.shape == (16, 2, WINDOW)
     spectrum, per_minute = np.abs(np.fft.rfft(inputs[:, 1])), 60 * np.fft.rfftfreq(WINDOW, 1 / RATE)
     strongest = per_minute[(spectrum * (per_minute > 40)).argmax(1)]
