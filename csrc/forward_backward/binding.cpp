@@ -14,7 +14,8 @@ void bind_forward_backward(py::module_& module) {
           View<const decltype(zero), 3> log_emission;
           read(tensors, "log_emission", log_emission);
           const auto problem = read_chain(target, task, threads, log_emission, tensors);
-          target.launch([&](auto set) { forward_backward<set.value>(problem, log_emission); });
+          target.launch([&](auto set) { forward_backward<set.value>(problem, log_emission); },
+                        [&](auto queue) { cuda::forward_backward(queue, problem, log_emission); });
         });
       });
 }

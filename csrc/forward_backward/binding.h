@@ -13,18 +13,36 @@ namespace physio_ext {
 // `describe` gives the argument's name, and is called only for an error.
 template <class Entry, class Describe>
 void check_probabilities(int count, Entry entry, Describe describe) {
-  constexpr double kTolerance = 1e-4;  // admits float32 rounding and gradcheck's perturbations
   double sum = 0;
   for (int i = 0; i < count; ++i) {
-    if (!(entry(i) >= -kTolerance / 10)) {
+    if (!(entry(i) >= kLeastProbability)) {
       throw std::invalid_argument(describe() + " must hold probabilities, but holds " +
                                   std::to_string(entry(i)));
     }
     sum += entry(i);
   }
-  if (std::abs(sum - 1) > kTolerance) {
+  if (std::abs(sum - 1) > kProbabilityTolerance) {
     throw std::invalid_argument(
         describe() + " must hold probabilities that sum to 1, but sums to " + std::to_string(sum));
+  }
+}
+
+template <class T>
+void check_values(const ChainProblem<T>& problem) {
+  check_probabilities(
+      problem.modes, [&](int k) { return problem.initial(k); },
+      [] { return std::string("initial"); });
+  for (int i = 0; i < problem.modes; ++i) {
+    check_probabilities(
+        problem.modes, [&](int j) { return problem.transition(i, j); },
+        [&] { return "row " + std::to_string(i) + " of transition"; });
+  }
+  for (Index b = 0; b < problem.batch; ++b) {
+    if (problem.length(b) < 1 || problem.length(b) > problem.steps) {
+      throw std::invalid_argument("lengths must lie between 1 and " +
+                                  std::to_string(problem.steps) + ", but lengths[" +
+                                  std::to_string(b) + "] is " + std::to_string(problem.length(b)));
+    }
   }
 }
 
@@ -51,21 +69,7 @@ ChainProblem<T> read_chain(Target target, Task task, int threads, View<const T, 
   problem.steps = observed.size[1];
   problem.modes = problem.initial.size[0];
 
-  check_probabilities(
-      problem.modes, [&](int k) { return problem.initial(k); },
-      [] { return std::string("initial"); });
-  for (int i = 0; i < problem.modes; ++i) {
-    check_probabilities(
-        problem.modes, [&](int j) { return problem.transition(i, j); },
-        [&] { return "row " + std::to_string(i) + " of transition"; });
-  }
-  for (Index b = 0; b < problem.batch; ++b) {
-    if (problem.length(b) < 1 || problem.length(b) > problem.steps) {
-      throw std::invalid_argument("lengths must lie between 1 and " +
-                                  std::to_string(problem.steps) + ", but lengths[" +
-                                  std::to_string(b) + "] is " + std::to_string(problem.length(b)));
-    }
-  }
+  if (target.is_cpu()) check_values(problem);
   target.prefer_huge_pages(problem.marginals);
   target.prefer_huge_pages(problem.counts);
   return problem;

@@ -2,11 +2,15 @@
 #pragma once
 
 #include "common/isa.h"
+#include "common/queue.h"
 #include "common/view.h"
 
 namespace physio_ext {
 
 enum class Task { smooth, filter, decode };
+
+// What passes for a row of probabilities. It admits float32 rounding and gradcheck's perturbations.
+constexpr double kProbabilityTolerance = 1e-4, kLeastProbability = -kProbabilityTolerance / 10;
 
 template <class T>
 struct ChainProblem {
@@ -40,5 +44,11 @@ struct ChainProblem {
 // Solves the problem for emissions given as an array [B,T,K].
 template <Isa, class T>
 void forward_backward(const ChainProblem<T>& problem, View<const T, 3> log_emission);
+
+namespace cuda {
+template <class T>
+void forward_backward(const Queue& queue, const ChainProblem<T>& problem,
+                      View<const T, 3> log_emission);
+}
 
 }  // namespace physio_ext

@@ -12,7 +12,6 @@ void require(bool condition, const char* name, int mode, const char* fault) {
 // The kernel refuses a covariance that it cannot factor, and an infinite y.
 template <class T>
 void check_parameters(const SvarProblem<T>& problem, int modes) {
-  constexpr double kAsymmetry = 1e-3;  // as a correlation; admits gradcheck's perturbations
   for (int k = 0; k < modes; ++k) {
     for (int i = 0; i < problem.channels(); ++i) {
       require(!problem.intercepts || std::isfinite(problem.intercepts(k, i)), "intercepts", k,
@@ -22,12 +21,8 @@ void check_parameters(const SvarProblem<T>& problem, int modes) {
           require(std::isfinite(problem.coefficients(k, p, i, j)), "coefficients", k,
                   "is not finite");
         }
-        const auto covariance = [&](int a, int b) { return double{problem.covariances(k, a, b)}; };
-        require(std::isfinite(covariance(i, j)), "covariances", k, "is not finite");
-        const double size =
-            std::sqrt(std::abs(covariance(i, i))) * std::sqrt(std::abs(covariance(j, j)));
-        require(!(std::abs(covariance(i, j) - covariance(j, i)) > kAsymmetry * size), "covariances",
-                k, "is not symmetric");
+        require(std::isfinite(problem.covariances(k, i, j)), "covariances", k, "is not finite");
+        require(problem.is_symmetric_at(k, i, j), "covariances", k, "is not symmetric");
       }
     }
   }
@@ -46,8 +41,9 @@ void bind_svar(py::module_& module) {
       read(tensors, "moments", problem.moments);
       read(tensors, "grad_y", problem.grad_y);
       const auto chain = read_chain(target, task, threads, problem.y, tensors);
-      check_parameters(problem, chain.modes);
-      target.launch([&](auto set) { svar<set.value>(chain, problem); });
+      if (target.is_cpu()) check_parameters(problem, chain.modes);
+      target.launch([&](auto set) { svar<set.value>(chain, problem); },
+                    [&](auto queue) { cuda::svar(queue, chain, problem); });
     });
   });
 }

@@ -11,6 +11,8 @@
 // residuals and moments of the lags themselves are small differences of large numbers.
 #pragma once
 
+#include <cmath>
+
 #include "forward_backward/problem.h"
 
 namespace physio_ext {
@@ -32,9 +34,22 @@ struct SvarProblem {
   PHYSIO_INLINE int channels() const { return y.size[2]; }
   PHYSIO_INLINE int lags() const { return coefficients.size[1]; }
   PHYSIO_INLINE int features() const { return (lags() + 1) * channels() + 1; }  // F
+
+  PHYSIO_INLINE bool is_symmetric_at(int mode, int i, int j) const {
+    constexpr double kAsymmetry = 1e-3;  // as a correlation; admits gradcheck's perturbations
+    const auto covariance = [&](int a, int b) { return double{covariances(mode, a, b)}; };
+    const double size =
+        std::sqrt(std::abs(covariance(i, i))) * std::sqrt(std::abs(covariance(j, j)));
+    return !(std::abs(covariance(i, j) - covariance(j, i)) > kAsymmetry * size);
+  }
 };
 
 template <Isa, class T>
 void svar(const ChainProblem<T>& chain, const SvarProblem<T>& problem);
+
+namespace cuda {
+template <class T>
+void svar(const Queue& queue, const ChainProblem<T>& chain, const SvarProblem<T>& problem);
+}
 
 }  // namespace physio_ext

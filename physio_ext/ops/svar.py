@@ -87,7 +87,7 @@ def svar_statistics(
     *,
     intercepts: Tensor | None = None,
 ) -> SvarStatistics:
-    """EM's E-step in one kernel, with no [B,T,K] array. Arguments as `svar_posterior`."""
+    """EM's E-step, fused, with no [B,T,K] output. Arguments as `svar_posterior`."""
     arguments = y, coefficients, covariances, transition, initial, lengths, intercepts
     return SvarStatistics(*_route(_statistics, reference.svar_statistics, *arguments))
 
@@ -161,7 +161,8 @@ def _differentiate(
     running = torch.cat([identity[:, None], -coefficients.double()], 1).cumsum(1)
     offset = y.new_zeros(modes, channels) if intercepts is None else intercepts
     residual = torch.cat([running.transpose(1, 2).flatten(2), -offset[..., None].double()], 2)
-    precision = torch.linalg.inv((covariances.double() + covariances.mT) / 2)
+    # Unlike inv, inv_ex does not wait for a GPU in order to check its result.
+    precision = torch.linalg.inv_ex((covariances.double() + covariances.mT) / 2).inverse
     pull = precision @ residual @ moments
     grad_covariances = (pull @ residual.mT - moments[:, -1:, -1:] * identity) @ precision / 2
     by_lag = pull[..., channels:-1].unflatten(2, (lags, channels)).transpose(1, 2)

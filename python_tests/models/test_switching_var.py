@@ -13,6 +13,7 @@ import challenge2009
 import physio_ext as px
 from physio_ext.models.switching_var import seeding
 from physio_ext.models.switching_var.batches import Batches
+from physio_ext.ops import gpu
 
 COEFFICIENTS = np.array(
     [
@@ -48,6 +49,49 @@ def series():
 @pytest.fixture(scope="module")
 def model(series):
     return px.SwitchingVAR(3, 2, fit_intercept=True, random_state=0).fit(series)
+
+
+def fit_briefly(series):
+    settings = {"fit_intercept": True, "max_iter": 5, "tol": 0, "dtype": "float64"}
+    return px.SwitchingVAR(3, 2, random_state=0, **settings).fit(series)
+
+
+def assert_same_inference(model, series, other, other_series, backend="native"):
+    for method in "score", "predict_proba", "filter", "predict", "transition_matrices":
+        found = getattr(model, method)(series)
+        with px.backend(backend):
+            torch.testing.assert_close(found, getattr(other, method)(other_series))
+
+
+@pytest.mark.gpu
+def test_a_short_fit_equals_the_reference_backends(series):
+    model = fit_briefly(series)
+    with px.backend("reference"):
+        plain = fit_briefly(series)
+    np.testing.assert_allclose(model.history_, plain.history_, rtol=1e-9)
+    assert_same_inference(model, series, plain, series, "reference")
+
+
+@pytest.mark.cuda_tensors
+@pytest.mark.parametrize("stacked", [False, True])
+def test_cuda_tensors_are_fitted_and_predicted_on_their_device(series, stacked, monkeypatch):
+    series = np.stack([y[:100] for y in series[:6]]) if stacked else series
+    tensors = torch.tensor(series).cuda() if stacked else [torch.tensor(y).cuda() for y in series]
+    on_host, launches, launch = fit_briefly(series), [], gpu.launch
+
+    def record(kernel, like, *options, **arguments):
+        launches.append(arguments["y"].data_ptr())
+        launch(kernel, like, *options, **arguments)
+
+    monkeypatch.setattr(gpu, "launch", record)
+    model = fit_briefly(tensors)
+    # Every iteration reads the same copy of each batch.
+    assert launches
+    assert launches == launches[: len(launches) // 5] * 5
+    np.testing.assert_allclose(model.history_, on_host.history_, rtol=1e-9)
+    launches.clear()
+    assert_same_inference(model, tensors, on_host, series)
+    assert launches
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -8,7 +8,7 @@ import threading
 import pytest
 import torch
 
-from kernel_cases import Case
+from kernel_cases import Case, gradients
 from physio_ext import ops
 from physio_ext.ops.backends import uses_reference
 
@@ -86,6 +86,53 @@ def test_bad_svar_argument(name, change, error, message):
     for function in ops.svar_posterior, ops.svar_filter, ops.svar_viterbi, ops.svar_statistics:
         with pytest.raises(error, match=message):
             function(**arguments)
+
+
+# A GPU cannot raise. Each of these gives an argument, a change, and the sequences that it spoils.
+BAD_VALUES = [
+    ("lengths", lambda _: torch.tensor([9, 0]), [1]),
+    ("lengths", lambda _: torch.tensor([-(2**62), 9]), [0]),
+    ("lengths", lambda _: torch.tensor([2**62, 9]), [0]),
+    ("lengths", lambda _: torch.tensor([9, 10]), [1]),
+    ("transition", put(2, 4), [0, 1]),
+    ("transition", put(-0.1), [0, 1]),
+    ("transition", put(torch.nan), [0, 1]),
+    ("transition", put(torch.inf), [0, 1]),
+    ("initial", lambda x: x * 2, [0, 1]),
+    ("log_emission", put(torch.inf, 31), [1]),
+    ("log_emission", put(torch.nan, 3), [0]),
+    ("log_emission", put(torch.nan, 4), [0]),
+    ("y", put(-torch.inf, 21), [1]),
+    ("coefficients", put(torch.nan), [0, 1]),
+    ("covariances", put(-1, 4), [0, 1]),
+    ("covariances", torch.ones_like, [0, 1]),
+    ("covariances", put(0.9, 1), [0, 1]),
+    ("covariances", put(torch.inf), [0, 1]),
+    ("intercepts", put(torch.inf, 5), [0, 1]),
+]
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize(("name", "change", "spoiled"), BAD_VALUES)
+def test_on_a_gpu_a_bad_value_gives_nan_for_its_sequences_alone(name, change, spoiled):
+    case, others = Case(2, 9, 3, 2, intercepts=True), [b for b in range(2) if b not in spoiled]
+    for make, functions in (
+        (case.chain, [ops.forward_backward, ops.forward_filter, ops.viterbi]),
+        (case.svar, [ops.svar_posterior, ops.svar_filter, ops.svar_viterbi]),
+    ):
+        good, bad = make(), make()
+        if name not in (*good, "lengths"):
+            continue
+        bad[name] = change(bad.get(name))
+        for function in functions:
+            for found, expected in zip(function(**bad), function(**good), strict=True):
+                assert (found.isnan() if found.is_floating_point() else found == -1)[spoiled].all()
+                assert torch.equal(found[others], expected[others])
+        found, expected = (gradients(functions[0], arguments)[0] for arguments in (bad, good))
+        assert all(found[b].isnan().any() for b in spoiled)
+        assert torch.equal(found[others], expected[others])
+        if "y" in bad:
+            assert all(part.isnan().any() for part in ops.svar_statistics(**bad))
 
 
 def test_a_bad_value_is_located_among_sequences_that_share_lanes(isa):

@@ -38,6 +38,7 @@ CHAIN = ["forward_backward", "forward_filter", "viterbi"]
 
 @BATCHES
 @pytest.mark.parametrize("sigmas", [50, 5000])
+@pytest.mark.gpu
 def test_a_spike(batch, sigmas, dtype):
     arguments = Case(batch, 50, 5).svar(dtype)
     arguments["y"][0, 20] = sigmas * arguments["covariances"].max().sqrt()
@@ -46,6 +47,7 @@ def test_a_spike(batch, sigmas, dtype):
 
 @BATCHES
 @pytest.mark.parametrize("advantage", [60, 95, 720, 1250, 1e9])
+@pytest.mark.gpu
 def test_a_zero_transition_forbids_the_best_fitting_mode(batch, advantage, dtype):
     arguments = Case(batch, 40, 3).chain(dtype)
     arguments["transition"] = torch.tensor(
@@ -64,6 +66,7 @@ def test_a_zero_transition_forbids_the_best_fitting_mode(batch, advantage, dtype
 
 @BATCHES
 @pytest.mark.parametrize("rate", [2, 4, 30])
+@pytest.mark.gpu
 def test_a_mode_that_fell_below_the_smallest_float_can_still_win(batch, rate, dtype):
     logs = torch.zeros(batch, 90, 2, dtype=dtype)
     logs[0, :40, 1] = logs[0, 40:, 0] = -rate
@@ -73,6 +76,7 @@ def test_a_mode_that_fell_below_the_smallest_float_can_still_win(batch, rate, dt
 
 
 @BATCHES
+@pytest.mark.gpu
 def test_denormal_probabilities_count(batch, dtype):
     arguments = Case(batch, 30, 2).chain(dtype)
     denormal = torch.finfo(dtype).tiny / 1024
@@ -85,6 +89,7 @@ def test_denormal_probabilities_count(batch, dtype):
 
 
 @BATCHES
+@pytest.mark.gpu
 def test_a_mode_that_is_ruled_out_has_probability_zero(batch, dtype):
     arguments = Case(batch, 40, 3).chain(dtype)
     arguments["log_emission"][0, 5:, 1] = -torch.inf
@@ -93,6 +98,7 @@ def test_a_mode_that_is_ruled_out_has_probability_zero(batch, dtype):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.gpu
 def test_random_sparse_chains_with_strong_evidence(seed, dtype):
     modes, draw = 2 + seed, drawer(seed)
     allowed = (draw(modes, modes) > 0.5) | torch.eye(modes, dtype=torch.bool)
@@ -107,6 +113,7 @@ def test_random_sparse_chains_with_strong_evidence(seed, dtype):
 
 @BATCHES
 @pytest.mark.parametrize("level", [0, 80, 10_000])
+@pytest.mark.gpu
 def test_a_flat_stretch_on_any_level(batch, level, dtype):
     y = level + drawer(0)(batch, 120, 1).cumsum(1)
     y[:, 30:90] = y[:, 30:31]
@@ -120,6 +127,7 @@ def test_a_flat_stretch_on_any_level(batch, level, dtype):
 
 
 @pytest.mark.parametrize("cause", ["emission", "transition"])
+@pytest.mark.gpu
 def test_an_impossible_sequence_does_not_poison_its_neighbours(cause, dtype):
     arguments = Case(17, 40, 3).chain(dtype)
     arguments["transition"][0] = torch.tensor([0.5, 0.5, 0])
@@ -136,6 +144,7 @@ def test_an_impossible_sequence_does_not_poison_its_neighbours(cause, dtype):
     assert_close_to_float64(CHAIN, arguments)
 
 
+@pytest.mark.gpu
 def test_an_overflowing_sample_leaves_the_others_statistics_and_gradients_finite(dtype):
     arguments = Case(17, 40, 3).svar(dtype)
     others = ops.svar_statistics(**arguments | {"y": arguments["y"][1:]})
@@ -147,6 +156,7 @@ def test_an_overflowing_sample_leaves_the_others_statistics_and_gradients_finite
 
 
 @pytest.mark.parametrize("size", [1e-30, 1e30])
+@pytest.mark.gpu
 def test_gradients_scale_with_the_loss(size, dtype):
     arguments = Case(9, 40, 3).chain(dtype)
     logs = arguments["log_emission"].requires_grad_()
@@ -165,7 +175,10 @@ class Given(BaseHMM):
         return logs
 
 
-@pytest.mark.parametrize(("batch", "steps"), [(1, 1_000_000), (16, 100_000)])
+@pytest.mark.parametrize(
+    ("batch", "steps"),
+    [(1, 1_000_000), (16, 100_000), pytest.param(1, 60_000, marks=pytest.mark.gpu_only)],
+)
 def test_long_sequences_do_not_drift(batch, steps, dtype):
     arguments = Case(batch, steps, 3).svar(dtype)
     arguments["y"][:, steps // 2 : steps // 2 + 50_000] = 0.25

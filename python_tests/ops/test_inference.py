@@ -33,6 +33,7 @@ def arguments_for(name, case, dtype=torch.float64):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.gpu
 def test_values_equal_the_reference(case, dtype, isa):
     for name in SMOOTHERS + OTHERS:
         arguments = arguments_for(name, case, dtype)
@@ -42,6 +43,7 @@ def test_values_equal_the_reference(case, dtype, isa):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("name", SMOOTHERS)
+@pytest.mark.gpu
 def test_gradients_equal_the_reference(name, case, dtype, isa):
     # The likelihood alone, the marginals too and the counts too each take their own route.
     for outputs in (1,), (0, 1), (0, 1, 2):
@@ -51,6 +53,7 @@ def test_gradients_equal_the_reference(name, case, dtype, isa):
 
 @pytest.mark.parametrize("case", SMALL, ids=str)
 @pytest.mark.parametrize("name", SMOOTHERS)
+@pytest.mark.gpu
 def test_gradcheck(name, case, isa):
     arguments = arguments_for(name, case)
     names = [n for n, x in arguments.items() if is_float(x)]
@@ -61,6 +64,7 @@ def test_gradcheck(name, case, isa):
     assert torch.autograd.gradcheck(function, [arguments[n].requires_grad_() for n in names])
 
 
+@pytest.mark.gpu
 def test_opcheck():
     # No NaN here: opcheck compares arguments before and after for equality.
     case = SMALL[-1]._replace(gaps=False)
@@ -96,6 +100,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
 
 
 @pytest.mark.parametrize("name", SMOOTHERS)
+@pytest.mark.gpu
 def test_what_lies_past_a_length_is_never_read(name, isa):
     arguments = arguments_for(name, Case(20, 40, 3, ragged=True))
     function = getattr(ops, name)
@@ -105,6 +110,7 @@ def test_what_lies_past_a_length_is_never_read(name, isa):
     torch.testing.assert_close(after, before, rtol=0, atol=0)
 
 
+@pytest.mark.gpu
 def test_the_filter_ignores_the_future():
     arguments = Case(9, 60, 4).svar()
     before = ops.svar_filter(**arguments).marginals
@@ -113,10 +119,23 @@ def test_the_filter_ignores_the_future():
 
 
 @pytest.mark.parametrize("name", SMOOTHERS)
+@pytest.mark.gpu
 def test_an_empty_batch_gives_empty_results_and_zero_gradients(name):
     arguments = arguments_for(name, Case(0, 5, 3))
     assert getattr(ops, name)(**arguments).marginals.shape == (0, 5, 3)
     assert not any(gradient.any() for gradient in gradients(getattr(ops, name), arguments))
+
+
+@pytest.mark.gpu_only
+def test_a_batch_of_several_slices_gives_the_reference_values_and_gradients():
+    # More sequences than a slice holds, or than there are blocks. Some need wide numbers.
+    arguments = Case(4100, 3, 2, lags=1, ragged=True).svar()
+    arguments["transition"] = torch.tensor([[1, 0], [0.5, 0.5]], dtype=torch.float64)
+    arguments["y"][::9, 1] = 100
+    assert_accurate(ops.svar_statistics, reference.svar_statistics, arguments)
+    assert_accurate(ops.svar_viterbi, reference.svar_viterbi, arguments)
+    native, plain = (gradients_of(m.svar_posterior, (0, 1, 2)) for m in (ops, reference))
+    assert_accurate(native, plain, arguments, floor=512)
 
 
 def test_autocast_runs_in_float32():

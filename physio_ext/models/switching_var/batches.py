@@ -15,10 +15,14 @@ Series = Iterable[Any]
 _FLOAT32_REACH = 1e4
 # Squares of values and their sums must stay finite.
 _LARGEST_VALUE = 1e100
+_CPU = torch.device("cpu")
 
 
-def as_arrays(series: Series) -> list[np.ndarray]:
-    """Each series as a real array [T_i,D], without a copy where that is possible."""
+def as_arrays(series: Series) -> tuple[list[np.ndarray], torch.device]:
+    """Each series as a real array [T_i,D], without a copy where that is possible; and their device.
+
+    That is the first CUDA device that holds any of them, or else the CPU.
+    """
     if hasattr(series, "shape") and len(series.shape) != 3:
         raise ValueError(
             f"series must be a list of [T] or [T,D] arrays, or one [B,T,D] array, but has shape "
@@ -26,10 +30,12 @@ def as_arrays(series: Series) -> list[np.ndarray]:
         )
     if not isinstance(series, Iterable) or isinstance(series, str | dict):
         raise TypeError(f"series must be a list of arrays, not {type(series).__name__}")
-    if isinstance(series, Tensor):
-        series = _as_numpy(series, "series")
+    given: list[Any] = [series] if isinstance(series, Tensor) else list(series)
+    device = next((x.device for x in given if isinstance(x, Tensor) and x.is_cuda), _CPU)
     arrays = []
-    for index, item in enumerate(series):
+    for index, item in enumerate(
+        _as_numpy(series, "series") if isinstance(series, Tensor) else given
+    ):
         array = _as_numpy(item, f"series[{index}]")
         if array.ndim not in (1, 2) or array.size == 0:
             raise ValueError(
@@ -44,7 +50,7 @@ def as_arrays(series: Series) -> list[np.ndarray]:
             )
     if not arrays:
         raise ValueError("series is empty")
-    return arrays
+    return arrays, device
 
 
 def _as_numpy(item: Any, name: str) -> np.ndarray:
@@ -83,6 +89,7 @@ class Batches:
 
     Padding at most doubles a batch, and one of over 16 series has at most `most_steps` steps.
     With `dtype=None` they are float32, unless that would blur a change of `unit`.
+    They are copied to `device` once, and operators run there.
     """
 
     def __init__(
@@ -92,6 +99,7 @@ class Batches:
         origin: np.ndarray | float = 0.0,
         *,
         dtype: Any = None,
+        device: torch.device = _CPU,
         most_steps: int = 1 << 20,
     ) -> None:
         self.batches = []
@@ -113,6 +121,7 @@ class Batches:
                 raise ValueError("series has values too far apart for dtype='float32'")
             packed = torch.from_numpy(y.astype(dtype or fitting, copy=False))
             self.batches.append(Batch(members, packed, torch.from_numpy(lengths[members])))
+        self._on_device = [(batch.y.to(device), batch.lengths.to(device)) for batch in self]
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.batches)
@@ -129,12 +138,13 @@ class Batches:
 
     def apply(self, operator: Callable[..., Any], model: Parameters) -> Iterator[tuple[Batch, Any]]:
         """Run one of the `ops.svar_*` operators on each batch."""
-        for batch in self:
-            dtype = np.float32 if batch.y.dtype == torch.float32 else np.float64
+        for batch, (y, lengths) in zip(self, self._on_device, strict=True):
+            dtype = np.float32 if y.dtype == torch.float32 else np.float64
             *tensors, intercepts = (
-                None if array is None else torch.from_numpy(array.astype(dtype)) for array in model
+                None if array is None else torch.from_numpy(array.astype(dtype)).to(y.device)
+                for array in model
             )
-            yield batch, operator(batch.y, *tensors, batch.lengths, intercepts=intercepts)
+            yield batch, operator(y, *tensors, lengths, intercepts=intercepts)
 
 
 def _reach(y: np.ndarray) -> float:

@@ -113,7 +113,7 @@ class EM:
     def _expect(self, model: Parameters) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         score, sums = 0.0, None
         for _, statistics in self.data.apply(ops.svar_statistics, model):
-            log_likelihood, *parts = (tensor.numpy() for tensor in statistics)
+            log_likelihood, *parts = (tensor.cpu().numpy() for tensor in statistics)
             score += log_likelihood.sum(dtype=np.float64) / self.steps
             sums = parts if sums is None else list(map(np.add, sums, parts))
         assert sums is not None

@@ -38,7 +38,8 @@ class SwitchingVAR(BaseEstimator):
     without them a flat line or an unused mode ends EM in NaN.
 
     Every method's `series` is a list of [T_i] or [T_i,D] arrays or tensors, or one [B,T,D].
-    NaN marks a gap. Results are numpy arrays.
+    NaN marks a gap. Given CUDA tensors, inference runs on their device. Results are numpy
+    arrays.
 
     Args:
         n_modes: K, at most 256.
@@ -97,7 +98,7 @@ class SwitchingVAR(BaseEstimator):
 
     def fit(self, series: Series, y: None = None) -> Self:
         """Learn the modes. `y` is ignored; scikit-learn's pipelines pass it."""
-        arrays = as_arrays(series)
+        arrays, device = as_arrays(series)
         channels = arrays[0].shape[1]
         self._check_settings(channels)
         unit, level, resolution = measure(arrays)
@@ -106,7 +107,7 @@ class SwitchingVAR(BaseEstimator):
         floors = np.maximum(self.variance_floor, (resolution / unit) ** 2 / (2 * np.pi))
         origin = level if self.fit_intercept else 0.0
         em = EM(
-            Batches(arrays, unit, origin, dtype=self.dtype),
+            Batches(arrays, unit, origin, dtype=self.dtype, device=device),
             Regression(self.order, self.fit_intercept, floors),
             self.n_modes,
             self.transition_prior,
@@ -240,13 +241,14 @@ class SwitchingVAR(BaseEstimator):
 
     def _prepare(self, series: Series) -> tuple[Batches, Parameters, np.ndarray]:
         """The series and the model, both in units of the model's typical noise; and that unit."""
-        model, arrays = self._parameters(), as_arrays(series)
+        model, (arrays, device) = self._parameters(), as_arrays(series)
         unit = np.sqrt(np.median(model.covariances.diagonal(0, 1, 2), 0))
         if arrays[0].shape[1] != len(unit):
             raise ValueError(
                 f"series has {arrays[0].shape[1]} channels, but the model has {len(unit)}"
             )
-        return Batches(arrays, unit, dtype=self.dtype), model.converted(1 / unit), unit
+        data = Batches(arrays, unit, dtype=self.dtype, device=device)
+        return data, model.converted(1 / unit), unit
 
     def _per_series(
         self,
@@ -260,7 +262,8 @@ class SwitchingVAR(BaseEstimator):
         data, model, _ = self._prepare(series)
         found = {}
         for batch, result in data.apply(operator, model):
-            rows = zip(batch.members, pick(result).numpy(), batch.lengths.tolist(), strict=True)
+            picked = pick(result).cpu().numpy()
+            rows = zip(batch.members, picked, batch.lengths.tolist(), strict=True)
             found.update({member: row[:length] if cut else row for member, row, length in rows})
         return [found[member] for member in range(len(found))]
 
