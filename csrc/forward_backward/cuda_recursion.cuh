@@ -20,8 +20,8 @@ namespace physio_ext::cuda {
 // With kHeld > 0 there are at most that many modes, and each thread holds its column in registers.
 template <int kHeld, class T, class N>
 class Recursion {
-  // How many steps ahead e is loaded, to cover the latency of global memory.
-  static constexpr int kAhead = kHeld > 0 ? 32 / sizeof(N) : 1;
+  // Enough steps to cover the latency of global memory: 1, or an even number.
+  static constexpr int kRound = kHeld > 0 ? 32 / sizeof(N) : 1;
 
  public:
   __device__ __forceinline__ explicit Recursion(const Sequence<T, N>& sequence)
@@ -41,26 +41,31 @@ class Recursion {
     }
     const Index stride = reversed_ ? -s_.padded : s_.padded;
     const Index start = (reversed_ ? s_.length - 1 : 0) * s_.padded + mode_;
-    N* const predictions = reversed_ ? s_.backward : s_.forward;
-    const auto emission = [&](Index step) {
-      return active_ && step < s_.length ? s_.emission[start + step * stride] : N::zero();
-    };
+    const N* emission = s_.emission + start;
+    N* written = (reversed_ ? s_.backward : s_.forward) + start;
+    N prediction = N::zero();
+    if (active_) *written = prediction = reversed_ ? N::from(1) : s_.initial(mode_);
 
-    N prediction = N::zero(), coming[kAhead];
-    if (active_) prediction = reversed_ ? N::from(1) : s_.initial(mode_);
+    // A round loads the next round's e, and takes the steps whose e the last round loaded.
+    N coming[kRound] = {};
+    for (Index left = s_.length - 1 + kRound, round = 0; left > 0; left -= kRound, ++round) {
+      const int now = round > 0 ? min<Index>(left, kRound) : 0;
+      const int next = active_ ? min<Index>(left - kRound, kRound) : 0;
+      N e[kRound];
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i) coming[i] = emission(i);
-    for (Index first = 0;; first += kAhead) {
+      for (int i = 0; i < kRound; ++i, emission += stride) {
+        e[i] = coming[i];
+        coming[i] = i < next ? *emission : N::zero();
+      }
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
-        const Index step = first + i;
-        if (active_) predictions[start + step * stride] = prediction;
-        if (step + 1 == s_.length) return doubtful_;
-        const N joint = prediction * coming[i];
-        coming[i] = emission(step + kAhead);
-        prediction = predict(exchange(joint, step & 1));
+      for (int i = 0; i < kRound; ++i) {
+        if (i == now) break;
+        prediction = predict(exchange(prediction * e[i], (kRound > 1 ? i : round) & 1));
+        written += stride;
+        if (active_) *written = prediction;
       }
     }
+    return doubtful_;
   }
 
  private:

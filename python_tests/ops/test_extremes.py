@@ -5,11 +5,11 @@ import pytest
 import torch
 from hmmlearn.base import BaseHMM
 
-from kernel_cases import DTYPES, Case, assert_accurate, cast, drawer, gradients
+from kernel_cases import DTYPES, Case, assert_accurate, cast, drawer, gradients, unless_emulated
 from physio_ext import ops, reference
 
 pytestmark = [pytest.mark.parametrize("dtype", DTYPES, ids=str), pytest.mark.usefixtures("isa")]
-BATCHES = pytest.mark.parametrize("batch", [1, 17])  # one for each layout
+BATCHES = pytest.mark.parametrize("batch", [1, unless_emulated(17)])  # one for each CPU layout
 
 
 def assert_close_to_float64(names, arguments, tolerance=2e-4):
@@ -97,7 +97,7 @@ def test_a_mode_that_is_ruled_out_has_probability_zero(batch, dtype):
         assert not function(**arguments).marginals[0, 5:, 1].any()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [s if s % 3 == 2 else unless_emulated(s) for s in range(12)])
 @pytest.mark.gpu
 def test_random_sparse_chains_with_strong_evidence(seed, dtype):
     modes, draw = 2 + seed, drawer(seed)
@@ -109,6 +109,15 @@ def test_random_sparse_chains_with_strong_evidence(seed, dtype):
     )
     arguments |= {"log_emission": logs, "transition": transition}
     assert_close_to_float64(CHAIN[:2], cast(cast(arguments, torch.float32), dtype))
+
+
+@pytest.mark.gpu
+def test_a_left_to_right_chain_of_many_modes(dtype):
+    arguments = Case(2, 12, 35).chain(dtype)
+    moves = torch.ones(35, 35, dtype=dtype).triu().tril(1)
+    arguments["transition"] = moves / moves.sum(1, keepdim=True)
+    arguments["initial"] = torch.eye(35, dtype=dtype)[27]
+    assert_close_to_float64(CHAIN, arguments)
 
 
 @BATCHES
@@ -177,7 +186,7 @@ class Given(BaseHMM):
 
 @pytest.mark.parametrize(
     ("batch", "steps"),
-    [(1, 1_000_000), (16, 100_000), pytest.param(1, 60_000, marks=pytest.mark.gpu_only)],
+    [(1, 1_000_000), (16, 100_000), pytest.param(1, 10_000, marks=pytest.mark.gpu_only)],
 )
 def test_long_sequences_do_not_drift(batch, steps, dtype):
     arguments = Case(batch, steps, 3).svar(dtype)

@@ -16,11 +16,15 @@ from kernel_cases import (
     gradients,
     is_float,
     threads,
+    unless_emulated,
 )
 from physio_ext import ops, reference
 
 SMOOTHERS = ["forward_backward", "svar_posterior"]
 OTHERS = ["forward_filter", "viterbi", "svar_filter", "svar_viterbi", "svar_statistics"]
+EVERY_CASE = pytest.mark.parametrize(
+    "case", [unless_emulated(c) if max(c.batch, c.steps) > 500 else c for c in CASES], ids=str
+)
 
 
 def gradients_of(function, outputs):
@@ -32,7 +36,7 @@ def arguments_for(name, case, dtype=torch.float64):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("case", CASES, ids=str)
+@EVERY_CASE
 @pytest.mark.gpu
 def test_values_equal_the_reference(case, dtype, isa):
     for name in SMOOTHERS + OTHERS:
@@ -41,7 +45,7 @@ def test_values_equal_the_reference(case, dtype, isa):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("case", CASES, ids=str)
+@EVERY_CASE
 @pytest.mark.parametrize("name", SMOOTHERS)
 @pytest.mark.gpu
 def test_gradients_equal_the_reference(name, case, dtype, isa):
@@ -64,7 +68,6 @@ def test_gradcheck(name, case, isa):
     assert torch.autograd.gradcheck(function, [arguments[n].requires_grad_() for n in names])
 
 
-@pytest.mark.gpu
 def test_opcheck():
     # No NaN here: opcheck compares arguments before and after for equality.
     case = SMALL[-1]._replace(gaps=False)

@@ -3,10 +3,18 @@
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import gpu_testing
+
 DTYPES = [torch.float32, torch.float64]
+
+
+def unless_emulated(value):
+    """A test parameter that takes long under the emulator, and shows it nothing new."""
+    return pytest.param(value, marks=pytest.mark.skipif(gpu_testing.EMULATED, reason="slow there"))
 
 
 class Case(NamedTuple):
@@ -82,6 +90,7 @@ CASES = [
     Case(16, 35, 17, strided=True),
     Case(600, 6, 3, lags=1, ragged=True),
     Case(16, 560, 3, gaps=True),
+    Case(2, 11, 32, ragged=True),
     Case(8, 12, 33),
     Case(2, 20, 65, ragged=True),
     Case(2, 9, 256),

@@ -32,10 +32,9 @@ def as_arrays(series: Series) -> tuple[list[np.ndarray], torch.device]:
         raise TypeError(f"series must be a list of arrays, not {type(series).__name__}")
     given: list[Any] = [series] if isinstance(series, Tensor) else list(series)
     device = next((x.device for x in given if isinstance(x, Tensor) and x.is_cuda), _CPU)
+    items = _as_numpy(series, "series") if isinstance(series, Tensor) else given
     arrays = []
-    for index, item in enumerate(
-        _as_numpy(series, "series") if isinstance(series, Tensor) else given
-    ):
+    for index, item in enumerate(items):
         array = _as_numpy(item, f"series[{index}]")
         if array.ndim not in (1, 2) or array.size == 0:
             raise ValueError(
