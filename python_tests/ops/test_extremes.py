@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from hmmlearn.base import BaseHMM
 
 from kernel_cases import DTYPES, Case, assert_accurate, cast, drawer, gradients, unless_emulated
 from physio_ext import ops, reference
@@ -177,11 +176,14 @@ def test_gradients_scale_with_the_loss(size, dtype):
     torch.testing.assert_close(scaled / size, unit)
 
 
-class Given(BaseHMM):
-    """hmmlearn's float64 log-space recursion, on log-densities."""
+def hmmlearn_chain(modes):
+    """hmmlearn's float64 log-space recursion, on log-densities. A GPU host may lack it."""
 
-    def _compute_log_likelihood(self, logs):
-        return logs
+    class Given(pytest.importorskip("hmmlearn.base").BaseHMM):
+        def _compute_log_likelihood(self, logs):
+            return logs
+
+    return Given(modes)
 
 
 @pytest.mark.parametrize(
@@ -193,7 +195,7 @@ def test_long_sequences_do_not_drift(batch, steps, dtype):
     arguments["y"][:, steps // 2 : steps // 2 + 50_000] = 0.25
     exact = cast(arguments, torch.float64)
     logs = reference.svar_log_emission(exact["y"][:1], exact["coefficients"], exact["covariances"])
-    model = Given(3)
+    model = hmmlearn_chain(3)
     model.startprob_, model.transmat_ = exact["initial"].numpy(), exact["transition"].numpy()
     log_likelihood, marginals = model.score_samples(logs[0].numpy())
 
