@@ -26,6 +26,7 @@ RATE = 100  # Hz
 WINDOW = 20 * RATE
 BATCH = 32
 _SMOOTHING = signal.butter(2, 8, fs=RATE, output="sos")
+_LEVELLING = signal.butter(2, 0.5, "highpass", fs=RATE, output="sos")
 
 
 def split_records(folder: Path) -> tuple[list[Path], list[Path]]:
@@ -52,8 +53,11 @@ def read(path: Path) -> np.ndarray:
     return signal.resample_poly(record.signals.values.T, up, down, axis=1, padtype="edge")
 
 
-def pulse_rate(pressure: np.ndarray) -> float:
-    """Beats a minute in a window of arterial pressure, or NaN if the line is dead or disturbed."""
+def pulse_rate(pressure: np.ndarray, even: bool = False) -> float:
+    """Beats a minute in a window of arterial pressure, or NaN if the line is dead or disturbed.
+
+    With `even`, it is also NaN unless the beats are evenly spaced, so that none can be miscounted.
+    """
     if not (pressure.min() > 20 and pressure.max() < 250):  # mmHg; NaN fails too
         return nan
     smooth = signal.sosfiltfilt(_SMOOTHING, pressure)
@@ -64,18 +68,24 @@ def pulse_rate(pressure: np.ndarray) -> float:
     beats, _ = signal.find_peaks(smooth, prominence=0.3 * swing, distance=0.28 * RATE)
     if np.diff([0, *beats, len(pressure)]).max() > 2 * RATE:
         return nan
-    rate = 60 * RATE / np.diff(beats).mean()
+    gaps = np.diff(beats)
+    if even and not (gaps.min() > 0.6 * np.median(gaps) and gaps.max() < 1.5 * np.median(gaps)):
+        return nan
+    rate = 60 * RATE / gaps.mean()
     return rate if rate < 160 else nan  # faster is mostly two peaks a beat, as with a balloon pump
 
 
 def standardise(waves: np.ndarray) -> np.ndarray:
-    """Each channel of one window at mean 0 and SD 1. Gaps and flat channels become 0."""
+    """Each channel of one window at SD 1, less its wandering baseline. Gaps are filled first."""
     present = np.ma.masked_invalid(waves)
     centred = (present - present.mean(1, keepdims=True)).filled(0)
-    return centred / np.maximum(centred.std(1, keepdims=True), 1e-3)
+    level = signal.sosfiltfilt(_LEVELLING, centred)
+    return level / np.maximum(level.std(1, keepdims=True), 1e-3)
 
 
-def windows(records: list[np.ndarray], step: int, stretch: float = 1) -> tuple[Tensor, Tensor]:
+def windows(
+    records: list[np.ndarray], step: int, stretch: float = 1, even: bool = False
+) -> tuple[Tensor, Tensor]:
     """ECG and PPG [N,2,WINDOW] and pulse rates [N], from a window every `step` samples.
 
     Each window is played faster or slower, by a random factor of up to `stretch`. A window is left
@@ -86,7 +96,7 @@ def windows(records: list[np.ndarray], step: int, stretch: float = 1) -> tuple[T
         for start in range(0, record.shape[1] - WINDOW + 1, step):
             span = round(WINDOW * stretch ** (2 * torch.rand(1).item() - 1))
             window = record[:, max(start + WINDOW - span, 0) :][:, :span]
-            label = pulse_rate(window[2])
+            label = pulse_rate(window[2], even)
             if np.isfinite(label) and np.isnan(window[:2]).mean(1).max() <= 0.1:
                 waves = torch.tensor(standardise(window[:2]))[None].float()
                 inputs.append(nn.functional.interpolate(waves, WINDOW, mode="linear"))
@@ -138,15 +148,16 @@ def main(arguments: list[str] | None = None) -> None:
     net = px.models.create("resnet", attention="nl", n_static=0)
     train(net, training, typical, options.epochs)
 
-    inputs, rates = windows(held_out, step=WINDOW)
     net.eval()
-    with torch.no_grad():
-        outputs = torch.cat([net(batch) for batch in inputs.split(BATCH)])
-    print(
-        f"held-out MAPE on {len(rates)} windows from {len(held_out)} records: "
-        f"network {mape(typical * outputs.exp(), rates):.1f}%, "
-        f"constant {mape(typical, rates):.1f}%"
-    )
+    for even, kind in (False, "windows"), (True, "windows with even beats"):
+        inputs, rates = windows(held_out, step=WINDOW, even=even)
+        with torch.no_grad():
+            outputs = torch.cat([net(batch) for batch in inputs.split(BATCH)])
+        print(
+            f"held-out MAPE on {len(rates)} {kind} from {len(held_out)} records: "
+            f"network {mape(typical * outputs.exp(), rates):.1f}%, "
+            f"constant {mape(typical, rates):.1f}%"
+        )
 
 
 if __name__ == "__main__":

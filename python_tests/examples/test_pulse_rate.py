@@ -35,9 +35,21 @@ def test_an_implausible_rate_gives_no_label():
     assert np.isnan(pulse_rate(simulated_pressure(190)))
 
 
-def test_gaps_and_flat_channels_become_zero():
-    waves = standardise(np.array([[1, np.nan, 3, np.nan], [5, 5, 5, 5]]))
-    np.testing.assert_allclose(waves, [[-(2**0.5), 0, 2**0.5, 0], [0, 0, 0, 0]])
+def test_uneven_beats_give_no_label_where_even_ones_are_asked_for():
+    pressure = simulated_pressure(75)
+    assert pulse_rate(pressure, even=True) == pulse_rate(pressure)
+    pressure[800:880] = 70  # one beat
+    assert pulse_rate(pressure) < 75
+    assert np.isnan(pulse_rate(pressure, even=True))
+
+
+def test_a_window_loses_its_wander_and_gaps_and_a_flat_channel_becomes_zero():
+    seconds = np.arange(WINDOW) / RATE
+    beats = 2**0.5 * np.sin(2 * np.pi * 3 * seconds)
+    waves = np.stack([beats + 5 * np.sin(2 * np.pi * 0.05 * seconds), np.full(WINDOW, 5.0)])
+    waves[1, 100] = np.nan
+    np.testing.assert_allclose(standardise(waves)[0, 200:-200], beats[200:-200], atol=0.05)
+    assert not standardise(waves)[1].any()
 
 
 def test_the_highest_numbered_fifth_is_held_out(real_data):
