@@ -152,6 +152,24 @@ def svar_cnn(
         _run_svar_cnn(cohort, out, **vars(options))
 
 
+@app.command()
+def download(
+    database: Annotated[str, Argument(help="vitaldb, or a database's name on PhysioNet.")],
+    records: Annotated[
+        list[str], Argument(help="VitalDB cases, such as 7 or 1-50, or records' paths.")
+    ],
+    out: Annotated[Path, Option(help="Files go to DIR/DATABASE.", metavar="DIR")],
+) -> None:
+    """Fetch chosen VitalDB cases or PhysioNet records, skipping files that are already there."""
+    from physio_ext.io import download_records
+
+    def progress(path: Path, fetched: bool) -> None:
+        typer.echo(f"{'Downloaded' if fetched else 'Already there'}: {path}")
+
+    with _one_line_errors():
+        download_records(database, records, out, progress=progress)
+
+
 def _run_svar_cnn(cohort: "SeriesCohort", out: Path, **options: Any) -> None:
     from rich.console import Console
     from rich.table import Table

@@ -24,6 +24,11 @@ def _grouped(mark: str, tail: str = "") -> str:
     return rf"^[-+]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+{tail}$"
 
 
+def is_blank(sheet: Sheet, column: str) -> np.ndarray:
+    """Whether each cell is empty, or says that it is, as "NA" does."""
+    return pc.is_in(pc.utf8_lower(sheet.text(column)), pa.array(_MISSING)).to_numpy()
+
+
 def is_text(sheet: Sheet, column: str) -> bool:
     """Whether a column has entries, none of which is a number."""
     cells = sheet.columns[column].drop_null()

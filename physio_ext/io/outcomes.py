@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from physio_ext.io.cells import numbers
-from physio_ext.io.channels import fold
+from physio_ext.io.keyed import patient_column, record_column, row_names, unique_names
 from physio_ext.io.record import Record
-from physio_ext.io.sheet import RECORD_COLUMNS, SUBJECT_COLUMNS, Source, read_sheet
+from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
 
 
 def read_outcomes(
@@ -37,23 +37,12 @@ def read_outcomes(
     if "patient" in columns:
         raise ValueError("columns must not include 'patient', which is kept for patient ids")
     sheet = read_sheet(path, [*columns, *([record] if record else RECORD_COLUMNS)], encoding)
-    key = next((each.id_column for each in (records or {}).values()), None)
-    stem = fold(key or "").removesuffix("id")  # "record" and "RecordID" are one thing.
-    record = sheet.find(record, (key, stem, f"{stem}id") if key else RECORD_COLUMNS)
-    if record is None:
-        like = f" that matches the recordings' {key!r}" if key else ""
-        raise sheet.missing(f"no record column{like}; name it with record=")
-    codes, names = sheet.labels(record)
-    if len(names) < len(codes):
-        again = pd.Index(codes).duplicated().argmax()
-        raise sheet.cell_error(record, again, "is a duplicate; each record needs exactly one row")
-    if names[-1].lower().rstrip(":") in ("total", "totals", "sum", "mean", "average"):
-        raise sheet.cell_error(record, len(names) - 1, "is a summary, not a record; remove the row")
+    record = record_column(sheet, records, record)
+    names = unique_names(sheet, record)
     outcomes = pd.DataFrame(
         {name: numbers(sheet, sheet.require(name), decimal, truth_words=True) for name in columns},
-        index=pd.Index(names, name="record"),
+        index=names,
     )
-    if patient := sheet.find(patient, (n for n in SUBJECT_COLUMNS if fold(n) != fold(record))):
-        codes, patients = sheet.labels(patient)
-        outcomes["patient"] = [patients[code] for code in codes]
+    if patient := patient_column(sheet, patient, record):
+        outcomes["patient"] = row_names(sheet, patient)
     return outcomes

@@ -129,6 +129,11 @@ def read_sheet(source: Source, expected: Iterable[str], encoding: str) -> Sheet:
         raise ValueError(f"{path}: cannot be read as a table: {error}") from error
 
 
+def last_word(column: str) -> str:
+    """The word that ends the name of a column, often its unit, in lower case."""
+    return re.findall(r"^|[A-Z]?[a-z]+|[A-Z]+", column)[-1].lower()
+
+
 def _tidy(name: str) -> str:
     """A name without the differences that cannot be seen."""
     return " ".join(unicodedata.normalize("NFKC", re.sub("[\0\u200b\ufeff]", "", name)).split())

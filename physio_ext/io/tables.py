@@ -72,8 +72,7 @@ def read_table(
     time = sheet.find(time, TIME_COLUMNS)
     if time is None:
         raise sheet.missing("no time column; name it with time=")
-    if (date := sheet.find(None, ["date"])) and date != time:
-        sheet = join_date(sheet, date, time)
+    sheet = join_date(sheet, time)
     value = sheet.find(value, _VALUE_COLUMNS)
     channel = sheet.find(channel, _CHANNEL_COLUMNS if value else ())
     if value and not channel and channels is None:

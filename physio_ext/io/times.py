@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from physio_ext.io.cells import is_text, numbers
-from physio_ext.io.sheet import Sheet
+from physio_ext.io.sheet import Sheet, last_word
 
 _SECONDS = {
     name: seconds
@@ -47,8 +47,11 @@ class Times(NamedTuple):
     zoned: bool = False
 
 
-def join_date(sheet: Sheet, date: str, column: str) -> Sheet:
-    """The sheet with a `date` column moved into `column`, if that holds times of day."""
+def join_date(sheet: Sheet, column: str) -> Sheet:
+    """The sheet with its date column moved into `column`, if that holds times of day."""
+    date = sheet.find(None, ["date"])
+    if date is None or date == column:
+        return sheet
     clock = sheet.text(column)
     columns = {name: cells for name, cells in sheet.columns.items() if name != date}
     if re.match(r"\d{1,2}:\d\d", clock[0].as_py()):
@@ -63,8 +66,7 @@ def read_times(
     """Parse a time column. Every row must have a time."""
     if unit is not None and unit not in _SECONDS:
         raise ValueError(f"time_unit must be 'ms', 's', 'min', 'h' or 'd', not {unit!r}")
-    last_word = re.findall(r"^|[A-Z]?[a-z]+|[A-Z]+", column)[-1].lower()
-    scale = _SECONDS.get(unit or last_word)
+    scale = _SECONDS.get(unit or last_word(column))
     cells = sheet.columns[column]
     if pa.types.is_duration(cells.type):
         times = Times(cells.to_numpy() / np.timedelta64(1, "s"))
