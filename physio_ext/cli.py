@@ -154,11 +154,13 @@ def svar_cnn(
 
 @app.command()
 def download(
-    database: Annotated[str, Argument(help="vitaldb, or a database's name on PhysioNet.")],
+    database: Annotated[
+        str, Argument(help="vitaldb, mimic3wdb-matched, mimic4wdb, or PhysioNet's NAME/VERSION.")
+    ],
     records: Annotated[
         list[str], Argument(help="VitalDB cases, such as 7 or 1-50, or records' paths.")
     ],
-    out: Annotated[Path, Option(help="Files go to DIR/DATABASE.", metavar="DIR")],
+    out: Annotated[Path, Option(help="Files go to DIR/NAME/VERSION.", metavar="DIR")],
 ) -> None:
     """Fetch chosen VitalDB cases or PhysioNet records, skipping files that are already there."""
     from physio_ext.io import download_records

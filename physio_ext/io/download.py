@@ -1,15 +1,14 @@
 """Fetching chosen records from PhysioNet. Nothing else in the package touches the network.
 
-VitalDB's cases come from PhysioNet's copy too, where wfdb checks each file's checksum: the
-vitaldb package has no function that saves a case as it is, and its reader takes a dropped
-connection for the end of the file.
+wfdb fetches the files, VitalDB's included: the vitaldb package has no function that saves an open
+case as it is, and its reader takes a dropped connection for the end of the file.
 """
 
-import io
 import os
+import posixpath
 import re
 from collections.abc import Callable, Iterable
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
@@ -17,6 +16,7 @@ from physio_ext.io.clinical.vitaldb_cases import CLINICAL_TABLE
 
 _NAME = r"\w[\w.+-]*"
 _VITALDB_CASES = 6388
+_VERSIONS = {"vitaldb": "1.0.0", "mimic3wdb-matched": "1.0", "mimic4wdb": "0.1.0"}
 
 
 def download_records(
@@ -26,14 +26,15 @@ def download_records(
     *,
     progress: Callable[[Path, bool], object] | None = None,
 ) -> list[Path]:
-    """Fetch records of a database's latest version into `out/database`, in PhysioNet's layout.
+    """Fetch records of an open database into `out/name/version`, in PhysioNet's layout.
 
     Files that are already there are neither fetched nor changed. A record's files appear only
     when all have arrived, its header last. The first failure stops the download; repeating the
     call carries on from that record.
 
     Args:
-        database: Its name on PhysioNet, such as "mimic3wdb-matched" or "vitaldb".
+        database: Its name and version on PhysioNet, such as "mitdb/1.0.0". The name is enough for
+            "vitaldb", "mimic3wdb-matched" and "mimic4wdb".
         records: Paths in the database, such as "p00/p000020/p000020-2183-04-28-17-47". For
             VitalDB, case ids or ranges such as "1-50"; the clinical table comes with them.
         progress: Called with each record's path, and whether anything had to be fetched.
@@ -41,15 +42,17 @@ def download_records(
     Returns:
         Each record's header or `.vital` file, in the order asked for.
     """
-    if not re.fullmatch(_NAME, database):
+    if database in _VERSIONS:
+        database = f"{database}/{_VERSIONS[database]}"
+    if not re.fullmatch(rf"{_NAME}/\d[\d.]*", database):
         raise ValueError(
-            f"the database must be its name alone, such as 'mimic4wdb', not {database!r}; "
-            "folders belong in the records' paths"
+            f"the database must be one of {', '.join(_VERSIONS)}, or a name and a version such "
+            f"as 'mitdb/1.0.0', not {database!r}"
         )
     names = [str(name) for name in ([records] if isinstance(records, str | int) else records)]
     if not names:
         raise ValueError("name at least one record to download")
-    if database == "vitaldb":
+    if database.startswith("vitaldb/"):
         files = [f"vital_files/{case:04}.vital" for name in names for case in _cases(name)]
         extras = [CLINICAL_TABLE]
     else:
@@ -88,28 +91,25 @@ def _complete(database: str, file: str, folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     # Beside the destination, so that moving a finished file there is atomic.
     with TemporaryDirectory(prefix=".incomplete-", dir=folder) as temporary:
-        staging, fetched = Path(temporary), []
+        staging, fetched, seen = Path(temporary), [], {file}
 
-        def fetch(names: list[str]) -> None:
-            if absent := [name for name in names if not os.path.lexists(folder / name)]:
-                _fetch(database, absent, staging)
-                fetched.extend(absent)
+        def fetch(name: str) -> None:
+            if os.path.lexists(folder / name):
+                place = folder
+            else:
+                _fetch(database, name, place := staging)
+                fetched.append(name)
+            for part in _parts(name, place):
+                if part not in seen:
+                    seen.add(part)
+                    fetch(part)
 
-        # wfdb.download_records would do this walk, but asks for the signal file "~" of
-        # MIMIC-IV's layout headers, and misses its numerics.
-        level, seen = [file], {file}
-        while level:
-            fetch(level)
-            named = (
-                part
-                for name in level
-                for part in _parts(name, staging if (staging / name).exists() else folder)
-            )
-            level = [name for name in dict.fromkeys(named) if name not in seen]
-            seen.update(level)
-        if database == "mimic4wdb":
+        # wfdb.download_records would do this walk, but it needs a further package, asks for the
+        # signal file "~" of MIMIC-IV's layout headers, and misses its numerics.
+        fetch(file)
+        if database.startswith("mimic4wdb/"):
             with suppress(FileNotFoundError):  # No header says whether there are numerics.
-                fetch([f"{file.removesuffix('.hea')}n.csv.gz"])
+                fetch(f"{file.removesuffix('.hea')}n.csv.gz")
         for name in reversed(fetched):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(folder / name):
@@ -130,19 +130,19 @@ def _parts(file: str, folder: Path) -> list[str]:
     if isinstance(header, wfdb.MultiSegmentHeader):
         names = [f"{segment.name}.hea" for segment in header.segments if segment.name != "~"]
     else:
-        names = [signal.file_name for signal in header.signals if signal.file_name != "~"]
+        names = [s.file_name for s in header.signals if s.file_name not in (None, "~")]
     if strays := [name for name in names if not re.fullmatch(_NAME, name)]:
         raise ValueError(f"{file} names {strays[0]!r}, which is not a file beside it")
     return [str(PurePosixPath(file).with_name(name)) for name in names]
 
 
-def _fetch(database: str, files: list[str], folder: Path) -> None:
-    import wfdb
+def _fetch(database: str, file: str, folder: Path) -> None:
+    from wfdb.io.download import config, dl_full_file
 
+    url = posixpath.join(config.db_index_url, database, file)
+    (folder / file).parent.mkdir(parents=True, exist_ok=True)
     try:
-        with redirect_stdout(io.StringIO()):
-            wfdb.dl_files(database, str(folder), files)
-    except Exception as error:  # Those of the physionet package derive from Exception itself.
+        dl_full_file(url, folder / file)
+    except OSError as error:
         kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
-        others = f" and {len(files) - 1} more" if len(files) > 1 else ""
-        raise kind(f"{database}: could not download {files[0]}{others}: {error}") from error
+        raise kind(f"could not download {file}: {error}") from error

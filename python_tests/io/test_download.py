@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from physio_ext.cli import app
 from physio_ext.io import download_records
 
+MIMIC, VITALDB = "mimic4wdb/0.1.0", "vitaldb/1.0.0"
 # Laid out like MIMIC-IV: a layout header that is not named _layout, a gap, numerics as CSV.
 RECORD = {
     "waves/8/8.hea": b"8/4 1 125 30\n8_0000 0\n8_0001 10\n~ 10\n8_0002 10\n",
@@ -37,9 +38,9 @@ def contents(folder):
 @pytest.fixture(autouse=True)
 def server(tmp_path, monkeypatch):
     state = SimpleNamespace(root=tmp_path / "server", asked=set(), cut=None)
-    for database, files in {"mimic4wdb": RECORD, "vitaldb": CASES}.items():
+    for database, files in {MIMIC: RECORD, VITALDB: CASES}.items():
         for name, data in files.items():
-            path = state.root / database / "1.0" / name
+            path = state.root / database / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
 
@@ -48,8 +49,7 @@ def server(tmp_path, monkeypatch):
             target.write(source.read(3 if Path(self.path).name == state.cut else -1))
 
         def log_message(self, *_):
-            if not self.path.endswith("/"):
-                state.asked.add(Path(self.path).name)
+            state.asked.add(Path(self.path).name)
 
     def loopback_only(host, *arguments, resolve=socket.getaddrinfo, **options):
         assert host == "127.0.0.1"
@@ -60,8 +60,6 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(wfdb.io.download.config, "db_index_url", url)
-        monkeypatch.setattr(wfdb.io.download, "PN_CONTENT_URL", url)
-        monkeypatch.setattr(wfdb.io.download, "get_version", lambda database: "1.0")
         threading.Thread(target=http.serve_forever, args=[0.01]).start()
         yield state
         http.shutdown()
@@ -74,7 +72,7 @@ def out(tmp_path):
 
 def test_a_record_arrives_whole_and_only_once(server, out):
     (path,) = download_records("mimic4wdb", "waves/8/8", out)
-    assert contents(out / "mimic4wdb") == RECORD
+    assert contents(out / MIMIC) == RECORD
     assert wfdb.read_header(path).n_frames == 30
     server.asked.clear()
     assert download_records("mimic4wdb", ["waves/8/8.hea"], out) == [path]
@@ -82,30 +80,30 @@ def test_a_record_arrives_whole_and_only_once(server, out):
 
 
 def test_a_record_needs_no_numerics(server, out):
-    (server.root / "mimic4wdb/1.0/waves/8/8n.csv.gz").unlink()
+    (server.root / MIMIC / "waves/8/8n.csv.gz").unlink()
     download_records("mimic4wdb", "waves/8/8", out)
-    assert set(contents(out / "mimic4wdb")) == set(RECORD) - {"waves/8/8n.csv.gz"}
+    assert set(contents(out / MIMIC)) == set(RECORD) - {"waves/8/8n.csv.gz"}
 
 
 def test_only_missing_files_are_fetched_and_none_is_overwritten(server, out):
     download_records("mimic4wdb", "waves/8/8", out)
-    (out / "mimic4wdb/waves/8/8_0001.dat").write_bytes(b"mine")
-    (out / "mimic4wdb/waves/8/8_0002.dat").unlink()
+    (out / MIMIC / "waves/8/8_0001.dat").write_bytes(b"mine")
+    (out / MIMIC / "waves/8/8_0002.dat").unlink()
     server.asked.clear()
     download_records("mimic4wdb", "waves/8/8", out)
     assert server.asked == {"8_0002.dat"}
-    assert contents(out / "mimic4wdb") == RECORD | {"waves/8/8_0001.dat": b"mine"}
+    assert contents(out / MIMIC) == RECORD | {"waves/8/8_0001.dat": b"mine"}
 
 
 @pytest.mark.parametrize("cut", ["8.hea", "8_0002.dat", "8n.csv.gz"])
 def test_a_dropped_connection_leaves_nothing_and_can_be_repeated(server, out, cut):
     server.cut = cut
-    with pytest.raises(OSError, match="mimic4wdb: could not download waves/8/8"):
+    with pytest.raises(OSError, match="could not download waves/8/8"):
         download_records("mimic4wdb", "waves/8/8", out)
-    assert not list((out / "mimic4wdb").iterdir())
+    assert not list((out / MIMIC).iterdir())
     server.cut = None
     download_records("mimic4wdb", "waves/8/8", out)
-    assert contents(out / "mimic4wdb") == RECORD
+    assert contents(out / MIMIC) == RECORD
 
 
 def test_the_header_appears_last(out, monkeypatch):
@@ -120,13 +118,13 @@ def test_the_command_fetches_cases_with_their_table_and_carries_on_after_a_failu
     server.cut = "0002.vital"
     result = CliRunner().invoke(app, command)
     assert result.exit_code == 1
-    assert "Error: vitaldb: could not download vital_files/0002.vital" in result.output
-    assert set(contents(out / "vitaldb")) == {"clinical_data.csv", "vital_files/0001.vital"}
+    assert "Error: could not download vital_files/0002.vital" in result.output
+    assert set(contents(out / VITALDB)) == {"clinical_data.csv", "vital_files/0001.vital"}
     server.cut = None
     result = CliRunner().invoke(app, command)
     verbs = [line.partition(":")[0] for line in result.output.splitlines()]
     assert verbs == ["Already there", "Already there", "Downloaded", "Downloaded"]
-    assert contents(out / "vitaldb") == {n: data for n, data in CASES.items() if "3" not in n}
+    assert contents(out / VITALDB) == {n: data for n, data in CASES.items() if "3" not in n}
 
 
 def test_an_unknown_record_is_named(out):
@@ -140,7 +138,8 @@ def test_an_unknown_record_is_named(out):
         ("vitaldb", [1, 0], "from 1 to 6388"),
         ("vitaldb", ["5-2"], "range such as 1-50"),
         ("vitaldb", [], "at least one record"),
-        ("mimic4wdb/0.1.0", ["8"], "its name alone"),
+        ("mitdb", ["100"], "a name and a version"),
+        ("mimic4wdb/waves", ["8"], "a name and a version"),
         ("mimic4wdb", ["../8"], "its path in the database"),
         ("mimic4wdb", ["waves/8/"], "its path in the database"),
     ],
@@ -155,14 +154,14 @@ def test_bad_names_are_refused_before_anything_happens(server, out, database, re
 @pytest.mark.parametrize(
     ("database", "folder", "record", "count"),
     [
-        ("mimic4wdb", "mimic4-waveforms", "82284982/82284982", 9),
-        ("mimic3wdb-matched", "mimic3-waveforms", "s25047/s25047-2704-05-04-10-44", 38),
+        (MIMIC, "mimic4-waveforms", "82284982/82284982", 9),
+        ("mimic3wdb/1.0", "mimic3-waveforms", "s25047/s25047-2704-05-04-10-44", 38),
     ],
 )
 def test_real_records_arrive_whole(server, out, real_data, database, folder, record, count):
-    (server.root / database / "1.0").mkdir(parents=True, exist_ok=True)
+    (server.root / database).mkdir(parents=True, exist_ok=True)
     subject = Path(record).parent
-    (server.root / database / "1.0" / subject).symlink_to((real_data / folder / subject).resolve())
+    (server.root / database / subject).symlink_to((real_data / folder / subject).resolve())
     download_records(database, record, out)
     arrived = contents(out / database / subject)
     assert len(arrived) == count

@@ -5,15 +5,21 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
+from physio_ext.io.times import Times
 
-def seconds_since(start: datetime, times: pd.Series, name: str) -> np.ndarray:
+
+def as_times(column: pd.Series) -> Times:
+    # Microseconds, because nanoseconds end in 2262 and MIMIC has years like 2896.
+    return Times(column.to_numpy("datetime64[us]"), column.dt.tz is not None)
+
+
+def seconds_since(start: datetime, times: Times, name: str) -> np.ndarray:
     """Seconds from `start`, the start of record `name`, to each time; NaN where there is none."""
-    if (start.tzinfo is None) != (times.dt.tz is None):
+    if (start.tzinfo is not None) != times.zoned:
         zoned, plain = ("table", "record") if start.tzinfo is None else ("record", "table")
         raise ValueError(
             f"{name!r}: the {zoned}'s times have a time zone and the {plain}'s have none, "
             "so they cannot be compared; give both a zone, or neither"
         )
-    # Microseconds, because nanoseconds end in 2262 and MIMIC has years like 2896.
     origin = pd.Timestamp(start).as_unit("us").to_datetime64()
-    return (times.to_numpy("datetime64[us]") - origin) / np.timedelta64(1, "s")
+    return (times.values - origin) / np.timedelta64(1, "s")

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pandas as pd
 
-from physio_ext.io.clinical.clock import seconds_since
+from physio_ext.io.clinical.clock import as_times, seconds_since
 from physio_ext.io.keyed import record_column, row_names
 from physio_ext.io.record import Record
 from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
@@ -53,7 +53,7 @@ class Events:
                     f"{key!r}: the events have dates, so they need the date and time at which "
                     "the record starts; without one, give their times as elapsed time"
                 )
-            rows[column] = seconds_since(start, rows[column], key)
+            rows[column] = seconds_since(start, as_times(rows[column]), key)
         return rows
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from physio_ext.io.clinical.clock import seconds_since
+from physio_ext.io.clinical.clock import as_times, seconds_since
 from physio_ext.io.record import Record
 
 Extent: TypeAlias = tuple[str, str | int | None, datetime | None, float]
@@ -50,6 +50,7 @@ def link_records(
             f"it has {stays.dtypes.astype(str).to_dict()}"
         )
     by_patient = stays.groupby(stays["patient"].map(_patient).to_numpy()).indices
+    dates = {column: as_times(stays[column]) for column in dated}
     links: dict[str, _Link] = {}
     clocks = []
     for each in records.values() if isinstance(records, Mapping) else records:
@@ -68,7 +69,10 @@ def link_records(
         elif (rows := by_patient.get(_patient(subject))) is None:
             link = _Link(reason="the subject has no stay")
         else:
-            times = {c: seconds_since(start, stays[c].iloc[rows], name) for c in dated}
+            times = {
+                column: seconds_since(start, date._replace(values=date.values[rows]), name)
+                for column, date in dates.items()
+            }
             link = _choose(times["stay_start"], times["stay_end"], duration, slack)
             if link.reason is None:
                 clock = {column: seconds[link.row] for column, seconds in times.items()}

@@ -96,7 +96,7 @@ def read_mimic_inputs(
         "times missing or reversed": ~(rows["end"] >= rows["time"]),
         "nothing given": (rows["amount"] <= 0) | (rows["rate"] <= 0),
     }
-    rows = rows[_survivors(filters, dropped)].sort_values(["time", "end"], ignore_index=True)
+    rows = rows[_survivors(filters, dropped)]
     rows.insert(3, "kind", _kinds(rows, max_pause))
     return Events(rows.drop(columns=["infusion", "changed"]), dict(dropped), labelled)
 
@@ -148,15 +148,16 @@ def _rows(sheet: Sheet, names: Mapping[int, str]) -> pd.DataFrame:
 
 
 def _kinds(rows: pd.DataFrame, max_pause: float) -> pd.Series:
-    """What each row is, given rows in order of time.
+    """Whether each row is a bolus, a start, a change of rate or a continuation.
 
     Infusions are followed by drug and time, not by `linkorderid`, which changes with each bag
     and survives pauses of hours.
     """
     now = rows.loc[rows["infusion"], ["key", "name", "time", "end", "rate", "changed"]]
+    now = now.sort_values(["time", "end"])
     now = now.assign(running_until=now.groupby(["key", "name"])["end"].cummax())
     before = now.groupby(["key", "name"])[["running_until", "rate", "changed"]].shift()
     running = (now["time"] - before["running_until"]).dt.total_seconds() <= max_pause
     changed = before["changed"].eq(True) | ((now["rate"] / before["rate"] - 1).abs() > _SAME_RATE)
-    kinds = np.select([~running, changed], ["start", "rate_change"], "continuation")
-    return pd.Series(kinds, now.index, dtype=str).reindex(rows.index, fill_value="bolus")
+    kinds = pd.Series("continuation", now.index).mask(changed, "rate_change")
+    return kinds.where(running, "start").reindex(rows.index, fill_value="bolus")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +76,8 @@ def stay_column(sheet: Sheet) -> str:
 
 def timestamps(sheet: Sheet, column: str) -> np.ndarray:
     """A column of dates and times as `datetime64[us]`, NaT where blank."""
-    filled = ~is_blank(sheet, sheet.require(column))
+    sheet = replace(sheet, columns={column: sheet.columns[sheet.require(column)]})
+    filled = ~is_blank(sheet, column)
     values = np.full(len(filled), np.datetime64("NaT", "us"))
     if filled.any():
         times = read_times(sheet.select(filled), column, None, None, None).values

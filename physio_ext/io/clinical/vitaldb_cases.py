@@ -30,9 +30,9 @@ def read_vitaldb_cases(
     """Read VitalDB's clinical table, or `clinical_data.csv` in a folder, indexed by case id.
 
     The columns are `patient` (split on this: patients recur), the demographics of
-    `read_demographics`, the outcome `died` with its time `death`, the times of the case in
-    seconds on the recording's clock, and what was known before the operation. Whole-case totals
-    (`intraop_*`) and lengths of stay would leak the future into a model, and are left out.
+    `read_demographics`, the outcome `died` with `death` (right only to the day), the times of the
+    case in seconds on the recording's clock, and what was known before the operation. Whole-case
+    totals (`intraop_*`) and lengths of stay would leak the future, and are left out.
 
     Args:
         records: Record names, such as "0001" for `0001.vital`. The table then has those rows,
