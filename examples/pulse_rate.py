@@ -4,7 +4,7 @@
 
 The folder holds WFDB records of the PhysioNet/CinC Challenge 2015 (Clifford et al.); those with
 lead II, PLETH and ABP are used. Labels come from the beats of the arterial wave, which the network
-never sees. The highest-numbered fifth of the records is held out and scored once, at the end.
+never sees. The highest-numbered fifth of the records is held out, and scored after the last epoch.
 """
 
 import argparse
