@@ -32,6 +32,7 @@ _HOMES = {
     "SwitchingVAR": "models",
     "backend": "ops",
     "export_onnx": "models",
+    "read": "io",
     "read_table": "io",
 }
 __all__ = [*_SUBMODULES, *_HOMES]

@@ -46,6 +46,52 @@ def doctor() -> None:
     raise typer.Exit(main())
 
 
+@app.command()
+def inspect(
+    path: Annotated[str, Argument(help="A WFDB record, a .vital file, a table or a folder.")],
+    plot: Annotated[
+        Path | None, Option(help="Draw the (first) record: .png, .pdf or .svg.", metavar="FILE")
+    ] = None,
+    record: Annotated[str | None, Option(help="Only the record of this name.")] = None,
+    channels: Annotated[str | None, Option(help="Only these, comma-separated.")] = None,
+    start: Annotated[str | None, Option(help="From this time on, such as 90s or 2h.")] = None,
+    stop: Annotated[str | None, Option(help="Up to this time.")] = None,
+    record_column: Annotated[str | None, Option(help="Record names in a table.")] = None,
+    time_column: Annotated[str | None, Option(help="Times in a table.")] = None,
+    time_unit: Annotated[str | None, Option(help="Of elapsed times: ms, s, min, h or d.")] = None,
+    time_format: Annotated[str | None, Option(help="A strptime format, unix or excel.")] = None,
+    channel_column: Annotated[str | None, Option(help="Channel names in a long table.")] = None,
+    value_column: Annotated[str | None, Option(help="Readings in a long table.")] = None,
+    decimal: Annotated[str | None, Option(help="A table's decimal mark.")] = None,
+    encoding: Annotated[str, Option(help="Of a table.")] = "utf-8",
+) -> None:
+    """Show the channels, rates, gaps and quality of recordings."""
+    from physio_ext.io.inspection import inspect_path
+    from physio_ext.io.selection import Selection
+
+    with _one_line_errors(), _hints_as_flags(record="--record-column"):
+        selection = Selection(
+            [name.strip() for name in channels.split(",")] if channels else None,
+            start=0 if start in (None, "0", "0s") else _seconds(str(start), "--start"),
+            stop=None if stop is None else _seconds(stop, "--stop"),
+        )
+        report = inspect_path(
+            path,
+            selection,
+            name=record,
+            plot=plot,
+            record=record_column,
+            time=time_column,
+            time_unit=time_unit,
+            time_format=time_format,
+            channel=channel_column,
+            value=value_column,
+            decimal=decimal,
+            encoding=encoding,
+        )
+        typer.echo(report)
+
+
 @study.command("svar-cnn")
 def svar_cnn(
     table: Annotated[Path, Argument(help="Vital signs of many records, wide or long.")],

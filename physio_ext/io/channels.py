@@ -1,7 +1,7 @@
 """What a source's channel name means: its standard name, its unit and whether zero is a reading."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
 from typing import NamedTuple
@@ -10,27 +10,51 @@ Aliases = Mapping[str, str | None]
 
 # Standard name: (usual unit, other spellings). Of two spellings in one record, the earlier wins.
 _WAVES = {
-    "ecg": ("mV", "II, ECG II, SNUADC/ECG_II, MLII, EKG"),
-    "ppg": ("", "Pleth, SNUADC/PLETH"),
-    "abp": ("mmHg", "ART, SNUADC/ART"),
-    "resp": ("", ""),
+    "ecg": ("mV", "II, ECG II, SNUADC/ECG_II, SNUADCM/ECG_II, Intellivue/ECG_II, MLII, EKG"),
+    "ppg": ("", "Pleth, SNUADC/PLETH, SNUADCM/PLETH, Intellivue/PLETH"),
+    "abp": (
+        "mmHg",
+        "ART, SNUADC/ART, SNUADCM/ART, Intellivue/ABP, Intellivue/ART, SNUADC/FEM, CardioQ/ABP",
+    ),
+    "resp": ("", "Intellivue/RESP"),
 }
 _NUMERICS = {
     "map": (
         "mmHg",
-        "ABP Mean, ABPm, ART Mean, ARTm, ART MBP, Solar8000/ART_MBP, Mean Arterial Pressure",
+        "ABP Mean, ABPm, ART Mean, ARTm, ART MBP, Solar8000/ART_MBP, Mean Arterial Pressure, "
+        "Intellivue/ABP_MEAN, Intellivue/ART_MEAN, Solar8000/FEM_MBP, EV1000/ART_MBP",
     ),
-    "sbp": ("mmHg", "ABP Sys, ABPs, SysABP, ART Sys, ARTs, ART SBP, Solar8000/ART_SBP"),
-    "dbp": ("mmHg", "ABP Dias, ABPd, DiasABP, ART Dias, ARTd, ART DBP, Solar8000/ART_DBP"),
-    "nibp_map": ("mmHg", "NBP Mean, NBPm, NIBP Mean, NIMAP, NIBP MBP, Solar8000/NIBP_MBP"),
-    "nibp_sbp": ("mmHg", "NBP Sys, NBPs, NIBP Sys, NISysABP, Solar8000/NIBP_SBP"),
-    "nibp_dbp": ("mmHg", "NBP Dias, NBPd, NIBP Dias, NIDiasABP, Solar8000/NIBP_DBP"),
-    "hr": ("/min", "Heart Rate, Solar8000/HR"),
-    "pulse": ("/min", "Pulse Rate, Pulse (SpO2), PLETH HR, Solar8000/PLETH_HR"),
-    "resp_rate": ("/min", "Respiratory Rate, RR, Solar8000/RR"),
-    "spo2": ("%", "%SpO2, PLETH SpO2, Solar8000/PLETH_SPO2"),
+    "sbp": (
+        "mmHg",
+        "ABP Sys, ABPs, SysABP, ART Sys, ARTs, ART SBP, Solar8000/ART_SBP, "
+        "Intellivue/ABP_SYS, Intellivue/ART_SYS, Solar8000/FEM_SBP",
+    ),
+    "dbp": (
+        "mmHg",
+        "ABP Dias, ABPd, DiasABP, ART Dias, ARTd, ART DBP, Solar8000/ART_DBP, "
+        "Intellivue/ABP_DIA, Intellivue/ART_DIA, Solar8000/FEM_DBP",
+    ),
+    "nibp_map": (
+        "mmHg",
+        "NBP Mean, NBPm, NIBP Mean, NIMAP, NIBP MBP, Solar8000/NIBP_MBP, Intellivue/NIBP_MEAN",
+    ),
+    "nibp_sbp": (
+        "mmHg",
+        "NBP Sys, NBPs, NIBP Sys, NISysABP, Solar8000/NIBP_SBP, Intellivue/NIBP_SYS",
+    ),
+    "nibp_dbp": (
+        "mmHg",
+        "NBP Dias, NBPd, NIBP Dias, NIDiasABP, Solar8000/NIBP_DBP, Intellivue/NIBP_DIA",
+    ),
+    "hr": ("/min", "Heart Rate, Solar8000/HR, Intellivue/ECG_HR, Intellivue/HR"),
+    "pulse": (
+        "/min",
+        "Pulse Rate, Pulse (SpO2), PLETH HR, Solar8000/PLETH_HR, Intellivue/PLETH_HR",
+    ),
+    "resp_rate": ("/min", "Respiratory Rate, RR, Solar8000/RR, Intellivue/RR"),
+    "spo2": ("%", "%SpO2, PLETH SpO2, Solar8000/PLETH_SPO2, Intellivue/PLETH_SAT_O2"),
     "co": ("L/min", "Cardiac Output, Vigilance/CO, EV1000/CO, Vigileo/CO, CardioQ/CO"),
-    "temp": ("", "Temperature"),
+    "temp": ("", "Temperature, Solar8000/BT"),
 }
 _STANDARD = _WAVES | _NUMERICS
 
@@ -90,3 +114,29 @@ def _describe(
         if fold(spelling) in (fold(source_name), fold(label)):
             name, rank = target, -1
     return Channel(name, unit or _STANDARD.get(name or "", ("", ""))[0], rank)
+
+
+def matching(wanted: str, sources: Mapping[str, bool], aliases: Aliases | None) -> list[str]:
+    """The sources with this standard or source name. `sources` tells which of them are waves."""
+    return [
+        source
+        for source, wave in sources.items()
+        if fold(wanted) in (fold(source), fold(describe(source, wave, aliases).name or source))
+    ]
+
+
+def choose(
+    sources: Mapping[str, bool],
+    channels: Sequence[str] | None,
+    aliases: Aliases | None,
+    optional: Sequence[str] = (),
+) -> list[str]:
+    """The sources that `channels` and `optional` ask for. Each of `channels` must be there."""
+    if channels is None:
+        return list(sources)
+    chosen = {source for wanted in optional for source in matching(wanted, sources, aliases)}
+    for wanted in [channels] if isinstance(channels, str) else channels:
+        if not (matches := matching(wanted, sources, aliases)):
+            raise ValueError(f"no channel {wanted!r}; the channels are {list(sources)}")
+        chosen.update(matches)
+    return [source for source in sources if source in chosen]

@@ -1,5 +1,6 @@
 """The channels of one recording, on one clock."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 
@@ -8,6 +9,10 @@ from numpy.typing import ArrayLike
 
 from physio_ext.io.channels import ALIASES, Aliases, Channel, describe
 from physio_ext.io.signal import Signal, Span, is_wave, unchecked_signal
+
+
+def _slow(signal: Signal) -> bool:
+    return signal.rate is not None and not is_wave(signal.rate)
 
 
 class Record(Mapping[str, Signal]):
@@ -47,6 +52,8 @@ class Record(Mapping[str, Signal]):
             if source in self._by_source:
                 raise ValueError(f"record {name!r} has two signals named {source!r}")
             channel = describe(source, is_wave(signal.rate), aliases)
+            if channel.name == "abp" and source != "abp" and channel.rank >= 0 and _slow(signal):
+                channel = channel._replace(name=None)  # A monitor's one pressure without a pulse.
             signal = self._by_source[source] = self._adopt(signal, channel)
             claims.setdefault(channel.name or source, []).append((channel, signal))
         for claimed, rivals in claims.items():
@@ -87,6 +94,20 @@ class Record(Mapping[str, Signal]):
             for source, values in arrays.items()
         ]
         return cls(name, signals, start=start, subject=subject, aliases=aliases)
+
+    def with_values(self, values: Mapping[str, np.ndarray]) -> "Record":
+        """A copy with other values in some channels. Names and times stay as they are."""
+        changed = {}
+        for channel, samples in values.items():
+            old = self[channel]
+            if samples.shape != old.values.shape:
+                raise ValueError(f"{channel!r} has {len(old)} values, not {samples.shape}")
+            changed[id(old)] = new = copy.copy(old)
+            new.values = samples
+        record = copy.copy(self)
+        record._by_name = {k: changed.get(id(s), s) for k, s in self._by_name.items()}
+        record._by_source = {k: changed.get(id(s), s) for k, s in self._by_source.items()}
+        return record
 
     @property
     def duration(self) -> float:

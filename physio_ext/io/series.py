@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from physio_ext.io.channels import Aliases, describe
+from physio_ext.io.channels import Aliases, Channel, describe
 from physio_ext.io.signal import Signal, is_wave, unchecked_signal
 
 MAX_SLOTS_A_ROW = 50  # A sparser series stays irregular, so memory is bounded by the table's size.
@@ -50,12 +50,7 @@ class Timeline:
         """Each record's index and its signal, from one value a row."""
         if self._distinct is not None:
             waves = any(map(is_wave, self._rates))
-            if describe(source_name, waves, aliases).zero_is_missing:
-                values = np.where(values == 0, np.nan, values)
-            valid = ~np.isnan(values)
-            totals = np.add.reduceat(np.where(valid, values, 0), self._distinct)
-            with np.errstate(invalid="ignore"):
-                values = totals / np.add.reduceat(valid, self._distinct)
+            values = _means(values, self._distinct, describe(source_name, waves, aliases))
         values = np.require(values, requirements="W")
         columns = (self._records, self._starts, self._starts + self._counts, self._sizes)
         for rate, record, start, stop, size in zip(
@@ -69,6 +64,27 @@ class Timeline:
                 record,
                 unchecked_signal(samples, None if rate else times, rate, unit, source_name),
             )
+
+
+def readings(
+    times: np.ndarray, values: np.ndarray, source_name: str, unit: str, aliases: Aliases | None
+) -> Signal:
+    """An irregular signal from readings in any order. Those at one time are averaged."""
+    if (times[1:] <= times[:-1]).any():
+        order = np.argsort(times, kind="stable")
+        distinct = run_starts(times[order])
+        times = times[order][distinct]
+        values = _means(values[order], distinct, describe(source_name, aliases=aliases))
+    return unchecked_signal(values, times, None, unit, source_name)
+
+
+def _means(values: np.ndarray, starts: np.ndarray, channel: Channel) -> np.ndarray:
+    """The mean of the readings in each run of values."""
+    if channel.zero_is_missing:
+        values = np.where(values == 0, np.nan, values)
+    valid = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.add.reduceat(np.where(valid, values, 0), starts) / np.add.reduceat(valid, starts)
 
 
 def _slack(rates: np.ndarray) -> np.ndarray:

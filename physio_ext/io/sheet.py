@@ -103,13 +103,18 @@ class Sheet:
         return Sheet(self.label, columns, lambda row: self.locate(int(rows[row])), self.separator)
 
 
+def local_path(path: str | os.PathLike[str]) -> Path:
+    """A path on this machine. The libraries that parse files would fetch a URL."""
+    if "://" in os.fspath(path):
+        raise ValueError(f"{path}: only local files are read; download it first")
+    return Path(path).expanduser()
+
+
 def read_sheet(source: Source, expected: Iterable[str], encoding: str) -> Sheet:
     """Read a table. In a text file, the header is the fullest row with an `expected` name."""
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
-    if "://" in os.fspath(source):
-        raise ValueError(f"{source}: only local files are read; download it first")
-    path = Path(source).expanduser()
+    path = local_path(source)
     if not path.is_file():
         raise FileNotFoundError(f"{path}: {'a folder, not a' if path.is_dir() else 'no such'} file")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle"):

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from physio_ext.io.cells import is_text, numbers
-from physio_ext.io.channels import Aliases, describe, fold
+from physio_ext.io.channels import Aliases, choose, describe, fold
 from physio_ext.io.record import Record
 from physio_ext.io.series import Timeline, run_starts
 from physio_ext.io.sheet import RECORD_COLUMNS, SUBJECT_COLUMNS, Sheet, Source, read_sheet
@@ -166,19 +166,10 @@ def _choose(
     sheet: Sheet, sources: list[str], channels: Sequence[str] | None, aliases: Aliases | None
 ) -> list[str]:
     """The source names that `channels` asks for."""
-    if channels is None:
-        return sources
-    names = {
-        source: {fold(source), fold(describe(source, aliases=aliases).name or source)}
-        for source in sources
-    }
-    chosen = set()
-    for wanted in [channels] if isinstance(channels, str) else channels:
-        matches = {source for source in sources if fold(wanted) in names[source]}
-        if not matches:
-            raise sheet.error(f"no channel {wanted!r}; the channels are {sources}")
-        chosen |= matches
-    return [source for source in sources if source in chosen]
+    try:
+        return choose(dict.fromkeys(sources, False), channels, aliases)
+    except ValueError as error:
+        raise sheet.error(str(error)) from None
 
 
 def _wide(

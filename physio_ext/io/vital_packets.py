@@ -1,0 +1,151 @@
+"""A `.vital` file as checked packets, of which vitaldb's parser is given only those wanted.
+
+Left to itself, that parser stops without a word at damage, matches track names by their ending,
+and takes time zero from the tracks that were asked for. Only the framing is read here.
+"""
+
+import gzip
+import io
+import struct
+import zlib
+from array import array
+from pathlib import Path
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MAX_BYTES = 2**31  # Once decompressed.
+
+_TRACK, _DATA, _DEVICE = 0, 1, 9  # Kinds of packet.
+_FRAME = 5  # A packet opens with its kind and its length.
+_DATA_FIELDS = np.dtype([("frame", "V5"), ("info", "<u2"), ("time", "<f8"), ("track", "<u2")])
+
+
+class Declaration(NamedTuple):
+    """A track as declared once. A device that is reconnected can declare its tracks again."""
+
+    track: Any  # vitaldb's Track, without its data.
+    packet: bytes
+    rows: np.ndarray  # Its data packets, as indices into `Packets.times`.
+
+
+class Packets:
+    """The packets of one file. `times` (Unix seconds) and `sizes` describe those with data."""
+
+    def __init__(self, path: Path) -> None:
+        self._data = data = _decompress(path)
+        if not data.startswith(b"VITA"):
+            raise ValueError("not a .vital file" if data else "the file is empty")
+        body = 10 + int.from_bytes(data[8:10], "little")
+        bounds = _frame(data, body)
+        self._head = bytes(data[:body])
+        starts, sizes = bounds[:-1], np.diff(bounds)
+        kinds = np.frombuffer(data, np.uint8)[starts]
+
+        rows = np.flatnonzero((kinds == _DATA) & (sizes >= _DATA_FIELDS.itemsize))
+        if not len(rows):
+            raise ValueError("the file holds no readings")
+        count = len(data) - _DATA_FIELDS.itemsize + 1
+        times, ids = (
+            np.ndarray(count, kind, data, at, (1,))[starts[rows]]
+            for kind, at, *_ in (_DATA_FIELDS.fields[name] for name in ("time", "track"))
+        )
+        self.times, self._starts, self.sizes = times, starts[rows], sizes[rows]
+
+        def packets(kind: int) -> list[tuple[int, bytes]]:
+            places = np.flatnonzero(kinds == kind)
+            return [(bounds[i], bytes(data[bounds[i] : bounds[i + 1]])) for i in places]
+
+        self._head += b"".join(packet for _, packet in packets(_DEVICE))
+        head = _parse(self._head)
+        self.packed: bool = head.packed
+        order = np.argsort(ids, kind="stable")
+        order = order[times[order] > 0]  # A recorder writes 0 for a time that it does not have.
+        edges = np.concatenate([[0], np.bincount(ids[order], minlength=2**16).cumsum()])
+        self.declarations: list[Declaration] = []
+        until: dict[int, int] = {}  # A declaration holds until the next of the same number.
+        for position, packet in reversed(packets(_TRACK)):
+            number = int.from_bytes(packet[_FRAME : _FRAME + 2], "little")
+            own = order[edges[number] : edges[number + 1]]
+            span = [position, until.get(number, len(data))]
+            own, until[number] = own[slice(*self._starts[own].searchsorted(span))], position
+            for track in _parse(self._head + packet).trks.values():
+                self.declarations.insert(0, Declaration(track, packet, own))
+        firsts = [times[each.rows].min() for each in self.declarations if len(each.rows)]
+        if not firsts:
+            raise ValueError("the file holds no readings")
+        self.zero = float(min(*firsts, head.dtstart if head.dtstart > 0 else np.inf))
+
+    def values(self, declaration: Declaration, rows: np.ndarray) -> list[Any]:
+        """What the parser finds in some data packets: a number or an array of counts for each."""
+        if not len(rows):
+            return []
+        starts, ends = self._starts[rows], self._starts[rows] + self.sizes[rows]
+        apart = starts[1:] != ends[:-1]
+        runs = zip(
+            starts[np.r_[True, apart]].tolist(), ends[np.r_[apart, True]].tolist(), strict=True
+        )
+        view = memoryview(self._data)
+        stream = b"".join([self._head, declaration.packet, *(view[a:b] for a, b in runs)])
+        [track] = _parse(stream).trks.values()
+        if len(track.recs) != len(rows):
+            raise ValueError(f"track {track.dtname!r} has damaged packets")
+        return [entry["val"] for entry in track.recs]
+
+
+def _decompress(path: Path) -> bytearray:
+    """All of the file, because only the checksum at its end shows that any part is sound."""
+    data = bytearray()
+    try:
+        with gzip.open(path) as file:
+            while block := file.read(2**20):
+                data += block
+                if len(data) > MAX_BYTES:
+                    raise ValueError(f"the file unpacks to over {MAX_BYTES:,} bytes, the limit")
+    except EOFError as error:
+        raise ValueError("the file is truncated") from error
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"corrupt, or not a .vital file: {error}") from error
+    return data
+
+
+def _frame(data: bytearray, position: int) -> np.ndarray:
+    """Where each packet starts, and where the last one ends."""
+    bounds = array("q")
+    length_at, last = struct.Struct("<xI").unpack_from, len(data) - _FRAME
+    while position <= last:
+        bounds.append(position)
+        position += _FRAME + length_at(data, position)[0]
+    if position != len(data):
+        raise ValueError("the file is truncated: it ends within a packet")
+    bounds.append(position)
+    return np.frombuffer(bounds, np.int64)
+
+
+def _parse(stream: bytes) -> Any:
+    """A `VitalFile` from decompressed bytes.
+
+    `load_vital` takes only the name of a gzipped file, and prints its errors. So its code is run
+    with other meanings for a few global names, which leaves the package itself untouched.
+    """
+    from vitaldb import utils
+
+    messages: list[str] = []
+    names = vars(utils) | {
+        "open": lambda *_: io.BytesIO(stream),
+        "gzip": SimpleNamespace(GzipFile=lambda fileobj: fileobj),
+        "print": messages.append,
+        # vitaldb reads these as C longs, which on most systems are not 32 bits.
+        "FMT_TYPE_LEN": utils.FMT_TYPE_LEN | {7: ("i", 4), 8: ("I", 4)},
+    }
+    load = utils.VitalFile.load_vital
+    file = utils.VitalFile()
+    file.dtstart = 0
+    try:
+        sound = FunctionType(load.__code__, names, argdefs=load.__defaults__)(file, "")
+    except struct.error as error:
+        raise ValueError(f"the file's header is damaged: {error}") from error
+    if not sound:
+        raise ValueError(f"the file has a damaged packet: {' '.join(messages)}")
+    return file
