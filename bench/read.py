@@ -1,4 +1,4 @@
-"""px.read against wfdb and vitaldb alone, on simulated files. The aim is 1.2× their time or less."""
+"""px.read against wfdb and vitaldb alone, on simulated files; the aim is at most 1.2× the time."""
 
 from collections.abc import Callable
 from functools import cache, partial
