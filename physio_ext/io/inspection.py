@@ -40,7 +40,7 @@ class _Channel:
         lengths = gap_lengths(signal)
         self.records += 1
         self.samples += len(signal)
-        self.missing += np.count_nonzero(np.isnan(signal.values))
+        self.missing += int(np.count_nonzero(np.isnan(signal.values)))
         self.gaps += len(lengths)
         self.longest = lengths.max(initial=self.longest)
         self.low = np.fmin.reduce(signal.values, initial=self.low)
@@ -85,7 +85,8 @@ def inspect_path(
     if plot and plot.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ValueError(f"{plot}: the plot's name must end in .png, .pdf or .svg")
     channels: dict[tuple[str, str, str], _Channel] = {}
-    names, subjects, seconds = [], set(), 0.0
+    names: list[str] = []
+    subjects, seconds = set(), 0.0
     left_out: list[str] = []
     heading, drawn = "", []
     with warnings.catch_warnings(record=True) as caught:

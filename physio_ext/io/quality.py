@@ -49,7 +49,7 @@ def arterial_faults(record: Record) -> dict[str, np.ndarray]:
     """
     signals = {name: record[name] for name in ARTERIAL if name in record}
     pressures = {name: _in_mmhg(signal) for name, signal in signals.items()}
-    faults = {}
+    faults: dict[str, np.ndarray] = {}
     for name, signal in signals.items():
         values = pressures[name]
         if name == "abp" and signal.rate is not None and is_wave(signal.rate):

@@ -37,10 +37,11 @@ def read(
     channels = [channels] if isinstance(channels, str) else channels
     optional = [optional] if isinstance(optional, str) else optional
     selection = Selection(channels, optional, 0 if start is None else start, stop, aliases)
-    if not isinstance(path, pd.DataFrame) and is_recording(path := local_path(path)):
-        return read_recording(path, selection)
-    if isinstance(path, Path) and path.is_dir():
-        raise IsADirectoryError(f"{path}: a folder; px.io.find_records lists the records in it")
+    if not isinstance(path, pd.DataFrame):
+        if is_recording(file := local_path(path)):
+            return read_recording(file, selection)
+        if file.is_dir():
+            raise IsADirectoryError(f"{file}: a folder; px.io.find_records lists the records in it")
     records = read_table(path, channels=None if optional else channels, aliases=aliases)
     with naming("DataFrame" if isinstance(path, pd.DataFrame) else path):
         if len(records) > 1:

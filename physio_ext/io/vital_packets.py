@@ -19,7 +19,7 @@ MAX_BYTES = 2**31  # Once decompressed.
 
 _TRACK, _DATA, _DEVICE = 0, 1, 9  # Kinds of packet.
 _FRAME = 5  # A packet opens with its kind and its length.
-_DATA_FIELDS = np.dtype([("frame", "V5"), ("info", "<u2"), ("time", "<f8"), ("track", "<u2")])
+_TIME, _NUMBER, _VALUES = 7, 15, 17  # Where a data packet has these.
 
 
 class Declaration(NamedTuple):
@@ -43,15 +43,12 @@ class Packets:
         starts, sizes = bounds[:-1], np.diff(bounds)
         kinds = np.frombuffer(data, np.uint8)[starts]
 
-        rows = np.flatnonzero((kinds == _DATA) & (sizes >= _DATA_FIELDS.itemsize))
+        rows = np.flatnonzero((kinds == _DATA) & (sizes >= _VALUES))
         if not len(rows):
             raise ValueError("the file holds no readings")
-        count = len(data) - _DATA_FIELDS.itemsize + 1
-        times, ids = (
-            np.ndarray(count, kind, data, at, (1,))[starts[rows]]
-            for kind, at, *_ in (_DATA_FIELDS.fields[name] for name in ("time", "track"))
-        )
-        self.times, self._starts, self.sizes = times, starts[rows], sizes[rows]
+        self._starts, self.sizes = starts[rows], sizes[rows]
+        self.times = times = _gather(data, self._starts + _TIME, "<f8")
+        ids = _gather(data, self._starts + _NUMBER, "<u2")
 
         def packets(kind: int) -> list[tuple[int, bytes]]:
             places = np.flatnonzero(kinds == kind)
@@ -81,13 +78,13 @@ class Packets:
         """What the parser finds in some data packets: a number or an array of counts for each."""
         if not len(rows):
             return []
-        starts, ends = self._starts[rows], self._starts[rows] + self.sizes[rows]
-        apart = starts[1:] != ends[:-1]
-        runs = zip(
-            starts[np.r_[True, apart]].tolist(), ends[np.r_[apart, True]].tolist(), strict=True
-        )
-        view = memoryview(self._data)
-        stream = b"".join([self._head, declaration.packet, *(view[a:b] for a, b in runs)])
+        starts, sizes = self._starts[rows], self.sizes[rows]
+        if len(rows) > 1 and (sizes == sizes[0]).all():
+            parts = [_gather(self._data, starts, f"V{sizes[0]}").data]
+        else:
+            view = memoryview(self._data)
+            parts = [view[a : a + n] for a, n in zip(starts.tolist(), sizes.tolist(), strict=True)]
+        stream = b"".join([self._head, declaration.packet, *parts])
         [track] = _parse(stream).trks.values()
         if len(track.recs) != len(rows):
             raise ValueError(f"track {track.dtname!r} has damaged packets")
@@ -121,6 +118,12 @@ def _frame(data: bytearray, position: int) -> np.ndarray:
         raise ValueError("the file is truncated: it ends within a packet")
     bounds.append(position)
     return np.frombuffer(bounds, np.int64)
+
+
+def _gather(data: bytearray, offsets: np.ndarray, dtype: str) -> np.ndarray:
+    """The item that begins at each of some byte offsets."""
+    count = len(data) - np.dtype(dtype).itemsize + 1
+    return np.ndarray((count,), dtype, data, strides=(1,))[offsets]
 
 
 def _parse(stream: bytes) -> Any:

@@ -271,3 +271,11 @@ def test_real_mimic4_numerics_lie_on_the_waves_clock(real_data):
     assert "map" not in record
     window = px.read(folder / "82284982", start=590)["ppg"]
     assert_array_equal(window.values, record["ppg"].values[int(590 * window.rate) :])
+
+
+@pytest.mark.parametrize("name", ["ward [2] é", "a*b", "100% #1"])
+def test_a_folders_name_is_not_a_pattern(tmp_path, name):
+    for folder, count in (name, 10), ("a-b", 20):
+        (tmp_path / folder).mkdir()
+        write_wfdb(tmp_path / folder / "r", {"II": [count]})
+    assert px.read(tmp_path / name / "r")["ecg"].values.tolist() == [1]
