@@ -31,7 +31,10 @@ def header_of(path: Path) -> Path | None:
     header = path.parent / f"{name}.hea"
     if re.fullmatch(r"\d{8}n\.csv\.gz", path.name):  # Its times mean nothing without the header.
         return header
-    return header if header.is_file() and (name != path.name or not path.is_file()) else None
+    if header.is_file() and (name != path.name or not path.is_file()):
+        return header
+    others = sorted(path.parent.glob("*.hea")) if path.suffix == ".dat" else []
+    return next((each for each in others if path.name.encode() in each.read_bytes().split()), None)
 
 
 def masters(headers: list[Path]) -> list[Path]:

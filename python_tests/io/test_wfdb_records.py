@@ -151,6 +151,11 @@ def test_unnamed_and_repeated_channels_and_a_header_without_a_length(tmp_path):
     assert values == {"V": [0, 3], "V #2": [1, 4], "signal 2": [2, 5]}
 
 
+def test_a_signal_file_stands_for_the_header_that_lists_it(tmp_path):
+    write_wfdb(tmp_path / "3975656n", {"HR": [600]}, "1").rename(tmp_path / "stay.hea")
+    assert px.read(tmp_path / "3975656n.dat").name == "stay"
+
+
 def test_a_rewritten_header_is_read_anew(tmp_path):
     for gain, expected in ("1/mV", 8), ("2/mV", 4):
         assert px.read(write_wfdb(tmp_path / "r", {"II": [8]}, gain=gain))["ecg"].values == expected
