@@ -34,6 +34,8 @@ def read_vital(path: Path, selection: Selection) -> Record:
     tracks: dict[str, list[Declaration]] = {}
     for declaration in packets.declarations:
         if declaration.track.type in (_WAVE, _NUMERIC):
+            if not declaration.track.dtname:
+                raise ValueError("a track has no name")
             tracks.setdefault(declaration.track.dtname, []).append(declaration)
     latest = max(packets.times[each.rows].max(initial=0) for each in packets.declarations)
     if not latest - packets.zero <= MAX_DAYS * 86400:

@@ -160,7 +160,7 @@ def test_real_dead_lines_go_and_real_hypotension_stays(real_data):
 def test_the_dead_line_of_s25047_is_masked(real_data):
     record = px.read(real_data / "mimic3-waveforms/s25047/s25047-2704-05-04-10-44")
     assert np.count_nonzero(record["abp"].values < 65) == 97_500
-    assert np.count_nonzero(mask_arterial(record)["abp"].values < 65) < RATE
+    assert np.isnan(mask_arterial(record)["abp"].values).all()
 
 
 def test_real_minutes_of_hypotension_are_mostly_kept(real_data):

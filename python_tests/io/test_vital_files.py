@@ -135,6 +135,7 @@ def repacked(change):
             "the file has a damaged packet",
         ),
         (repacked(lambda plain: plain + data(2, 9, 1, "u1")), "track 'Solar8000/HR' has damaged"),
+        (repacked(lambda plain: plain + track(9, "")), "a track has no name"),
         (repacked(lambda plain: plain + data(2, 1e9, 1)), "its times span 11,574 days"),
         (repacked(lambda plain: plain + data(5, 3e7, [1], "u2")), "this would be .* the limit"),
         (repacked(lambda plain: plain + track(5, "SNUADC/ART", 50)), ".*rate of 100 and 50 Hz"),
