@@ -91,6 +91,6 @@ def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
     with torch.device("meta"), pytest.raises(ValueError, match="one ONNX file holds"):
         px.export_onnx(px.models.create("vgg", length=100_000), given, path)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ImportError, match=r"needs onnxscript: .*physio-ext\[onnx\]"):
+    with pytest.raises(ImportError, match="needs onnxscript: run `pip install onnx onnxscript`"):
         px.export_onnx(net, given, path)
     assert not path.exists()
