@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # All that a GPU host needs, offline: build, tests, compute-sanitizer and timings.
 #
-# It needs nvcc, CMake, Ninja, and a Python with torch, pybind11, pytest, scikit-learn, safetensors
-# and rich. JAX is timed if it is there. Logs and results go to $OUT, or else to build/gpu. Each step
-# has a time limit, and a failure does not stop the later ones.
+# It needs nvcc, CMake, Ninja, pybind11, pytest, and the package's dependencies other than wfdb,
+# vitaldb and typer. JAX is timed if it is there. Logs and results go to $OUT, or else to build/gpu.
+# Each step has a time limit, set for 16 cores, and a failure does not stop the later ones.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 out=$(realpath -m "${OUT:-build/gpu}")

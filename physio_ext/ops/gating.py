@@ -35,7 +35,7 @@ def squeeze_excitation(
     The weights are those of two dense layers, [R,C] and [C,R], with biases [R] and [C].
     """
     parameters = squeeze_weight, squeeze_bias, excite_weight, excite_bias
-    check_tensors(x=x, **dict(zip(_PARAMETERS, parameters, strict=False)))
+    check_tensors(x=x, **dict(zip(_PARAMETERS[:4], parameters, strict=True)))
     if uses_reference(x, "gates"):
         return reference.squeeze_excitation(x, *parameters)
     return _squeeze_excitation(x, *_widened(x, parameters))[0]
