@@ -6,15 +6,12 @@ import torch
 from scipy.special import expit
 
 import physio_ext as px
-from kernel_cases import assert_accurate, check_operators, gradients
+from kernel_cases import assert_accurate, check_operators, gradients, with_gradients
 from network_calls import GATE_CASES, attention, gates
 
 
 def assert_as_accurate_as_torch(call, arguments):
-    native, reference = (
-        lambda f=f, **given: [*f(**given), *gradients(f, given)]
-        for f in (call.native, call.reference)
-    )
+    native, reference = with_gradients(call.native), with_gradients(call.reference)
     assert_accurate(native, reference, arguments, floor=16, times=2)
 
 

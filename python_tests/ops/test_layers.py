@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import physio_ext as px
-from kernel_cases import assert_accurate, check_operators, drawer, gradients
+from kernel_cases import assert_accurate, check_operators, drawer, gradients, with_gradients
 from network_calls import conv, norm, pool
 
 
@@ -52,10 +52,7 @@ def test_a_deep_convolution_has_at_most_five_times_torchs_error(isa):
     call = conv(16, 512, 34, 512, 3)
     arguments = call.arguments(torch.float32)
     arguments["x"].relu_()
-    native, reference = (
-        lambda f=f, **given: [*f(**given), *gradients(f, given)]
-        for f in (call.native, call.reference)
-    )
+    native, reference = with_gradients(call.native), with_gradients(call.reference)
     assert_accurate(native, reference, arguments, floor=0, times=5)
 
 

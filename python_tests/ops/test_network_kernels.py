@@ -6,12 +6,16 @@ import pytest
 import torch
 
 import physio_ext as px
-from kernel_cases import DTYPES, assert_accurate, check_operators, gradients, is_float, threads
+from kernel_cases import (
+    DTYPES,
+    assert_accurate,
+    check_operators,
+    gradients,
+    is_float,
+    threads,
+    with_gradients,
+)
 from network_calls import CASES, SMALL, parameters
-
-
-def with_gradients(function):
-    return lambda **arguments: [*function(**arguments), *gradients(function, arguments)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -128,6 +128,10 @@ def gradients(function, arguments, outputs=None):
     return torch.autograd.grad(results, list(leaves.values()), weights, materialize_grads=True)
 
 
+def with_gradients(function):
+    return lambda **arguments: [*function(**arguments), *gradients(function, arguments)]
+
+
 def assert_accurate(native, reference, arguments, floor=64, times=4):
     """Error against float64 is within `times` the reference's own, plus `floor` roundings."""
     dtype = next(iter(arguments.values())).dtype
