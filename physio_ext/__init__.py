@@ -27,6 +27,7 @@ _SUBMODULES = (
     "training",
 )
 _HOMES = {
+    "Cohort": "cohorts",
     "Record": "io",
     "Signal": "io",
     "SwitchingVAR": "models",

@@ -64,7 +64,7 @@ def test_the_study_runs_from_tables(tmp_path):
     assert metrics["options"]["window"] == 40
     assert metrics["folds"][0]["svar_cnn"]["epochs"] == 2
     excluded = pd.read_csv("run/excluded.csv").to_numpy().tolist()
-    assert excluded == [[80, "no recording"], [0, "no outcome"]]
+    assert excluded == [[0, "no outcome", "prospective"], [80, "no recording", "prospective"]]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_the_study_runs_from_tables(tmp_path):
         ("--first soon", "--first must be a duration"),
         ("--window 1s", "window must be an integer of at least 1"),
         ("--plausible map", "--plausible must look like map=20:200"),
-        ("--plausible map=1:2", "no record is left"),
+        ("--plausible map=1:2", "the filter 'map in under 30 of 60 samples' removed the last 79"),
         ("--folds 40", "too few patients for 40 folds"),
         ("--out vitals.csv", "vitals.csv is not a folder"),
     ],

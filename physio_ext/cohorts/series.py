@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+
+from physio_ext.cohorts.cohort import Cohort
 
 #: Two values lie on their own trend, so a channel says nothing with fewer than three.
 MIN_VALUES = 3
@@ -25,6 +27,7 @@ class SeriesCohort:
         step: Seconds between samples, if known.
         excluded: The reason for leaving out each record that is not among the series.
         source: One line on where the series come from, for the report.
+        protocol: That of the stored cohort that they come from, which every output then names.
         simulated: Whether every output must say that the patients are not real.
     """
 
@@ -40,6 +43,7 @@ class SeriesCohort:
         step: float | None = None,
         excluded: Mapping[str, str] | None = None,
         source: str = "",
+        protocol: str | None = None,
         simulated: bool = False,
     ) -> None:
         self.series = [_checked_series(values, f"series[{i}]") for i, values in enumerate(series)]
@@ -61,7 +65,37 @@ class SeriesCohort:
         self.step = step
         self.excluded = dict(excluded or {})
         self.source = source
+        self.protocol = protocol
         self.simulated = simulated
+
+    @classmethod
+    def from_store(cls, cohort: Cohort) -> Self:
+        """A mortality cohort's windows, each from its first step with a value to its last."""
+        rates = {channel.rate for channel in cohort.inputs.channels}
+        if cohort.task.name != "mortality" or len(rates) > 1:
+            raise ValueError(
+                f"a mortality cohort with all channels at one rate is needed, not: {cohort.task}"
+            )
+        cohort.verify()
+        (signals, _), outcomes = cohort.batch(slice(None))
+        series = []
+        for values in np.stack(list(signals.values()), 2):
+            first, last = np.flatnonzero(~np.isnan(values).all(1))[[0, -1]]
+            series.append(values[first : last + 1])
+        records = cohort.records
+        return cls(
+            series,
+            outcomes,
+            acuity=records["acuity"] if cohort.acuity_name else None,
+            patients=records["patient"],
+            names=records.index,
+            acuity_name=cohort.acuity_name,
+            step=1 / rates.pop(),
+            excluded=cohort.excluded.set_index("record")["reason"].to_dict(),
+            source=str(cohort.task),
+            protocol=cohort.task.protocol,
+            simulated=cohort.simulated,
+        )
 
     def __len__(self) -> int:
         return len(self.series)
@@ -80,7 +114,7 @@ class SeriesCohort:
         return pd.Series(np.asarray(values, dtype=object))
 
     def _numbers(self, values: ArrayLike, name: str) -> np.ndarray:
-        return as_numbers(self._column(values, name), name).to_numpy()
+        return _as_numbers(self._column(values, name), name).to_numpy()
 
     def _ids(self, values: ArrayLike, name: str) -> np.ndarray:
         column = self._column(values, name)
@@ -89,7 +123,7 @@ class SeriesCohort:
         return column.to_numpy(dtype=str)
 
 
-def as_numbers(column: pd.Series, name: str) -> pd.Series:
+def _as_numbers(column: pd.Series, name: str) -> pd.Series:
     """``column`` as floats, NaN where missing. Text or infinity is an error that names it."""
     numbers = pd.to_numeric(column, errors="coerce").astype(float)
     if (wrong := column[column.notna() & ~np.isfinite(numbers)]).size:

@@ -36,7 +36,7 @@ def auroc_interval(
     Patients with and without an event are drawn separately, so every resample has both.
     """
     numbers, events = patient_events(outcomes, patients)
-    require_patients(events, 2, "an interval")
+    require_patients(outcomes, patients, 2, "an interval")
     strata = np.flatnonzero(events), np.flatnonzero(~events)
     rng = np.random.default_rng(seed)
     areas = []

@@ -57,6 +57,7 @@ _NUMERICS = {
     "temp": ("", "Temperature, Solar8000/BT"),
 }
 _STANDARD = _WAVES | _NUMERICS
+WAVES = frozenset(_WAVES)
 
 ALIASES: Mapping[str, str] = MappingProxyType(
     {
@@ -71,6 +72,14 @@ _NAME_AND_UNIT = re.compile(
     r"(.+?)\s*(?:\[([^\]]*)\]|\((mm ?Hg|kPa|[br]pm|1?/min|L/min|%|[mu]V|m?s|°?[CF])\))",
     re.IGNORECASE,
 )
+
+
+class NoChannelError(ValueError):
+    """A recording lacks a channel that was asked for."""
+
+    def __init__(self, message: str, channel: str = "") -> None:
+        super().__init__(message)
+        self.channel = channel
 
 
 def fold(name: str) -> str:
@@ -113,7 +122,22 @@ def _describe(
     for spelling, target in aliases:
         if fold(spelling) in (fold(source_name), fold(label)):
             name, rank = target, -1
-    return Channel(name, unit or _STANDARD.get(name or "", ("", ""))[0], rank)
+    return Channel(name, unit or unit_of(name or ""), rank)
+
+
+def unit_of(name: str) -> str:
+    """The usual unit of a standard channel; empty if it has none or is not standard."""
+    return _STANDARD.get(name, ("", ""))[0]
+
+
+def same_unit(one: str, other: str) -> bool:
+    """Whether two spellings are one unit. An empty one could be any."""
+
+    def plain(unit: str) -> str:
+        unit = fold(unit).replace("percent", "%").replace("lpm", "l/min").replace("torr", "mmhg")
+        return re.sub(r"^(?!m?l/).*(/min(ute)?|pm)$|^min\^?1$", "/min", unit)
+
+    return not one or not other or plain(one) == plain(other)
 
 
 def matching(wanted: str, sources: Mapping[str, bool], aliases: Aliases | None) -> list[str]:
@@ -137,6 +161,6 @@ def choose(
     chosen = {source for wanted in optional for source in matching(wanted, sources, aliases)}
     for wanted in [channels] if isinstance(channels, str) else channels:
         if not (matches := matching(wanted, sources, aliases)):
-            raise ValueError(f"no channel {wanted!r}; the channels are {list(sources)}")
+            raise NoChannelError(f"no channel {wanted!r}; the channels are {list(sources)}", wanted)
         chosen.update(matches)
     return [source for source in sources if source in chosen]

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from physio_ext.io.quality import Fault, arterial_faults
-from physio_ext.io.reading import find_records, is_recording, naming, read_recording, walk
+from physio_ext.io.reading import find_records, find_tables, is_recording, naming, read_recording
 from physio_ext.io.record import Record
 from physio_ext.io.selection import Selection
 from physio_ext.io.sheet import local_path
 from physio_ext.io.signal import Signal
 from physio_ext.io.tables import read_table
 
-_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".pq")
 _LISTED = 10  # Names of records, and reasons for leaving files out.
 
 
@@ -156,8 +155,7 @@ def _records(
     files = [source]
     if folder:
         files = [file for file in find_records(source) if name in (None, file.stem)]
-        tables = (f for each in walk(source) for f in each if f.name.lower().endswith(_TABLES))
-        files += [table for table in tables if not is_recording(table)]
+        files += find_tables(source)
     for file in files:
         try:
             if is_recording(file):

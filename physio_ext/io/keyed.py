@@ -1,7 +1,9 @@
 """Which record each row of a user's table is about."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from physio_ext.io.channels import fold
@@ -35,6 +37,23 @@ def row_names(sheet: Sheet, column: str) -> pd.Index:
     """Each row's name in a column of ids, which may repeat."""
     codes, names = sheet.labels(column)
     return pd.Index(names, dtype=str)[codes]
+
+
+def positions(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray:
+    """Where each wanted name is among `names`, or -1.
+
+    A spreadsheet saves the record 0007 as 7, so numbers also match by value where that is clear.
+    """
+    exact = {name: position for position, name in enumerate(names)}
+
+    def by_value(some: Iterable[str]) -> dict[str, str]:
+        numbers = [name for name in some if name.isdecimal()]
+        counts = Counter(name.lstrip("0") for name in numbers)
+        return {name.lstrip("0"): name for name in numbers if counts[name.lstrip("0")] == 1}
+
+    theirs = by_value(names)
+    loose = {name: exact[theirs[n]] for n, name in by_value(wanted).items() if n in theirs}
+    return np.array([exact.get(name, loose.get(name, -1)) for name in wanted], int)
 
 
 def patient_column(sheet: Sheet, patient: str | None, record: str) -> str | None:

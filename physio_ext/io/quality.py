@@ -3,14 +3,18 @@
 Every verdict rests on that sample and earlier ones alone, so none changes as a record grows.
 """
 
+from collections.abc import Mapping
 from enum import IntEnum
 
 import numpy as np
 
+from physio_ext.io.pieces import Piece
 from physio_ext.io.record import Record
+from physio_ext.io.resampling import SLACK
 from physio_ext.io.signal import Signal, is_wave
 
 ARTERIAL = ("abp", "map", "sbp", "dbp")
+READING_LASTS = 5.0  # Seconds for which an irregular reading describes the patient.
 
 # Pressures are in mmHg and times in seconds.
 _RANGES = {"abp": (10, 300), "map": (20, 200), "sbp": (20, 300), "dbp": (10, 200)}
@@ -21,7 +25,6 @@ _FLUSH_LEVEL, _FLUSH_SECONDS = 180, 1.0  # No diastole stays this high.
 _BLOCK = 0.08  # Means over this long keep the pulse and drop the converter's noise.
 _WINDOW = 3.0  # Holds a beat down to 20 a minute.
 _STUCK_SECONDS, _STUCK_READINGS = 900, 15
-_TOGETHER = 5.0  # An irregular reading describes the line for this long.
 _MMHG_IN = {"kpa": 7.50062, "cmh2o": 0.735559}
 
 
@@ -48,26 +51,68 @@ def arterial_faults(record: Record) -> dict[str, np.ndarray]:
     The channels are evidence for each other, so read all of `ARTERIAL` that there are.
     """
     signals = {name: record[name] for name in ARTERIAL if name in record}
-    pressures = {name: _in_mmhg(signal) for name, signal in signals.items()}
-    faults: dict[str, np.ndarray] = {}
-    for name, signal in signals.items():
-        values = pressures[name]
-        if name == "abp" and signal.rate is not None and is_wave(signal.rate):
-            fault = _wave_faults(values, signal.rate)
-        else:
-            fault = np.zeros(len(values), np.uint8)
-            fault[_stuck(values, signal.times)] = Fault.FLAT
-            if name != "abp":
-                fault = np.maximum(fault, _pulse_faults(signal, signals, pressures))
-                if "abp" in faults:
-                    seen = _latest(signals["abp"], faults["abp"], signal.times, Fault.NONE)
-                    fault = np.where(fault, fault, seen)
-        low, high = _RANGES[name]
-        fault[values < low] = Fault.DEAD
-        fault[values > high] = Fault.FLUSH
-        fault[np.isnan(values)] = Fault.NONE
-        faults[name] = fault
-    return faults
+    return LineWatcher().faults(
+        {n: Piece.of(s).with_values(_in_mmhg(s)) for n, s in signals.items()}
+    )
+
+
+class LineWatcher:
+    """Judges one line as its samples arrive, remembering no more than it must."""
+
+    def __init__(self) -> None:
+        self._tails: dict[str, Piece] = {}
+        self._in_full: dict[str, int] = {}  # Readings running that had all three, up to two.
+
+    def faults(self, pieces: Mapping[str, Piece]) -> dict[str, np.ndarray]:
+        """A `Fault` for each of the next samples, in mmHg, of every channel up to one time."""
+        seen = {name: pieces[name] for name in ARTERIAL if name in pieces}
+        seen |= {name: tail.followed_by(pieces[name]) for name, tail in self._tails.items()}
+        self._tails = {name: _tail(piece) for name, piece in seen.items()}
+        faults: dict[str, np.ndarray] = {}
+        for name, piece in seen.items():
+            values = piece.values
+            if name == "abp" and piece.rate is not None and is_wave(piece.rate):
+                fault = _wave_faults(values, piece.rate)
+            else:
+                times = piece.times
+                fault = np.zeros(len(values), np.uint8)
+                fault[_stuck(values, times)] = Fault.FLAT
+                if name != "abp":
+                    new = slice(len(piece) - len(pieces[name]), None)
+                    fault[new] = np.maximum(fault[new], self._pulse_faults(name, times[new], seen))
+                    if "abp" in faults:
+                        wave = _latest(seen["abp"].with_values(faults["abp"]), times, Fault.NONE)
+                        fault = np.where(fault, fault, wave)
+            low, high = _RANGES[name]
+            fault[values < low] = Fault.DEAD
+            fault[values > high] = Fault.FLUSH
+            fault[np.isnan(values)] = Fault.NONE
+            faults[name] = fault
+        return {name: fault[len(fault) - len(pieces[name]) :] for name, fault in faults.items()}
+
+    def _pulse_faults(self, name: str, times: np.ndarray, seen: dict[str, Piece]) -> np.ndarray:
+        """What the monitor's three pressures together say about the line at a channel's times."""
+        fault = np.zeros(len(times), np.uint8)
+        if "sbp" not in seen or "dbp" not in seen or not len(times):
+            return fault
+        sbp, dbp = (_latest(seen[each], times, np.nan) for each in ("sbp", "dbp"))
+        pulse, mean = sbp - dbp, (sbp + 2 * dbp) / 3
+        # A monitor that finds no pulse reports the mean alone. That shows only once it has given
+        # all three twice running, since a chart may note the mean more often than the others.
+        known, running = ~np.isnan(pulse), self._in_full.get(name, 0)
+        twice = known & np.concatenate([[running > 0], known[:-1]])
+        expected = np.logical_or.accumulate(twice) | (running == 2)
+        self._in_full[name] = 2 if expected[-1] else int(known[-1])
+        blank = np.isnan(sbp) & np.isnan(dbp)
+        if seen["sbp"].rate is None:  # An absent row says nothing; a zero or blank one does.
+            blank &= _latest(seen["sbp"].with_values(np.isnan(seen["sbp"].values)), times, False)
+        fault[(pulse < _LEAST_PULSE) | (blank & expected)] = Fault.FLAT
+        if "map" in seen:
+            measured = _latest(seen["map"], times, np.nan)
+            mean = np.where(np.isnan(measured), mean, measured)
+        fault[_too_low(mean, pulse) & (known | blank)] = Fault.DEAD
+        fault[mean > _RANGES["map"][1]] = Fault.FLUSH
+        return fault
 
 
 def _in_mmhg(signal: Signal) -> np.ndarray:
@@ -75,9 +120,25 @@ def _in_mmhg(signal: Signal) -> np.ndarray:
     return signal.values * factor if factor else signal.values
 
 
+def _tail(piece: Piece) -> Piece:
+    """The end of a piece: all that a later verdict can depend on."""
+    if piece.rate is not None and is_wave(piece.rate):
+        size = _block_size(piece.rate)
+        start = max(len(piece) - round((_RECOVERY + 2 * _WINDOW) * piece.rate), 0) // size * size
+    else:
+        since = piece.count_until(piece.times[-1] - _STUCK_SECONDS) if len(piece) else 0
+        start = max(min(since, len(piece) - _STUCK_READINGS) - 1, 0)
+    tail = piece.part(start)
+    return tail.with_values(tail.values.copy())
+
+
+def _block_size(rate: float) -> int:
+    return max(round(_BLOCK * rate), 1)
+
+
 def _wave_faults(values: np.ndarray, rate: float) -> np.ndarray:
     """Judge each block of samples by the window of whole blocks before it."""
-    size = max(round(_BLOCK * rate), 1)
+    size = _block_size(rate)
     count = len(values) // size
     total, filled = np.zeros(count, values.dtype), np.zeros(count, values.dtype)
     for offset in range(size):  # A fixed order of sums, whatever the length of the record.
@@ -119,43 +180,17 @@ def _too_low(mean: np.ndarray, pulse: np.ndarray) -> np.ndarray:
     return (mean < _RANGES["map"][0]) | ((mean < _VENOUS_MEAN) & ~(pulse >= _VENOUS_PULSE))
 
 
-def _pulse_faults(
-    signal: Signal, signals: dict[str, Signal], pressures: dict[str, np.ndarray]
-) -> np.ndarray:
-    """What the monitor's three pressures together say about the line at a signal's times."""
-    times = signal.times
-    fault = np.zeros(len(times), np.uint8)
-    if "sbp" not in signals or "dbp" not in signals:
-        return fault
-    sbp, dbp = (_latest(signals[name], pressures[name], times, np.nan) for name in ("sbp", "dbp"))
-    pulse, mean = sbp - dbp, (sbp + 2 * dbp) / 3
-    # A monitor that finds no pulse reports the mean alone. That shows only once it has given
-    # all three twice running, since a chart may note the mean more often than the others.
-    known = ~np.isnan(pulse)
-    expected = np.logical_or.accumulate(known & np.concatenate([[False], known[:-1]]))
-    blank = np.isnan(sbp) & np.isnan(dbp)
-    if signals["sbp"].rate is None:  # An absent row says nothing; a zero or blank one does.
-        blank &= _latest(signals["sbp"], np.isnan(pressures["sbp"]), times, False)
-    fault[(pulse < _LEAST_PULSE) | (blank & expected)] = Fault.FLAT
-    if "map" in signals:
-        measured = _latest(signals["map"], pressures["map"], times, np.nan)
-        mean = np.where(np.isnan(measured), mean, measured)
-    fault[_too_low(mean, pulse) & (known | blank)] = Fault.DEAD
-    fault[mean > _RANGES["map"][1]] = Fault.FLUSH
-    return fault
-
-
-def _latest(signal: Signal, values: np.ndarray, times: np.ndarray, absent: float) -> np.ndarray:
-    """Of one value for each sample of `signal`, the one in force at each of `times`."""
-    if signal.rate is not None:
-        indices = np.floor(times * signal.rate + 1e-6).astype(np.intp)
-        current = (indices >= 0) & (indices < len(signal))
+def _latest(piece: Piece, times: np.ndarray, absent: float) -> np.ndarray:
+    """The value in force at each of `times`."""
+    if piece.rate is not None:
+        indices = np.floor(times * piece.rate + SLACK).astype(np.intp) - piece.first
+        current = (indices >= 0) & (indices < len(piece))
     else:
-        indices = np.searchsorted(signal.times, times, "right") - 1
+        indices = np.searchsorted(piece.times, times, "right") - 1
         current = indices >= 0
-        current[current] = times[current] - signal.times[indices[current]] <= _TOGETHER
-    result = np.full(len(times), absent, values.dtype)
-    result[current] = values[indices[current]]
+        current[current] = times[current] - piece.times[indices[current]] <= READING_LASTS
+    result = np.full(len(times), absent, piece.values.dtype)
+    result[current] = piece.values[indices[current]]
     return result
 
 

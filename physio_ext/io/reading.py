@@ -8,11 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from physio_ext.io import vital_files, wfdb_records
-from physio_ext.io.channels import Aliases
+from physio_ext.io.channels import Aliases, NoChannelError
 from physio_ext.io.record import Record
 from physio_ext.io.selection import Selection
 from physio_ext.io.sheet import Source, local_path
 from physio_ext.io.tables import read_table
+
+_TABLES = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".pq")
 
 
 def read(
@@ -42,7 +44,7 @@ def read(
             return read_recording(file, selection)
         if file.is_dir():
             raise IsADirectoryError(f"{file}: a folder; px.io.find_records lists the records in it")
-    records = read_table(path, channels=None if optional else channels, aliases=aliases)
+    records = read_table(path, channels=channels, optional=optional, aliases=aliases)
     with naming("DataFrame" if isinstance(path, pd.DataFrame) else path):
         if len(records) > 1:
             raise ValueError(f"holds {len(records):,} records; read it with px.read_table")
@@ -68,13 +70,19 @@ def find_records(folder: str | os.PathLike[str]) -> list[Path]:
     A damaged file is listed, so that reading it gives the reason.
     """
     found: list[Path] = []
-    for files in walk(folder):
+    for files in _walk(folder):
         found += wfdb_records.masters([file for file in files if file.suffix == ".hea"])
         found += [file for file in files if file.suffix.lower() == ".vital"]
     return sorted(found)
 
 
-def walk(folder: str | os.PathLike[str]) -> Iterator[list[Path]]:
+def find_tables(folder: str | os.PathLike[str]) -> list[Path]:
+    """The tables under a folder that are not part of a WFDB record."""
+    files = (file for each in _walk(folder) for file in each)
+    return [f for f in files if f.name.lower().endswith(_TABLES) and not is_recording(f)]
+
+
+def _walk(folder: str | os.PathLike[str]) -> Iterator[list[Path]]:
     """The files of a folder and of each one below it, hidden ones apart."""
 
     def fail(error: OSError) -> None:
@@ -102,5 +110,7 @@ def naming(label: object) -> Iterator[None]:
         absent = Path(error.filename or str(error)).name
         cause = "no such file" if absent == Path(str(label)).name else f"{absent} is missing"
         raise FileNotFoundError(f"{label}: {cause}") from error
+    except NoChannelError as error:
+        raise NoChannelError(f"{label}: {error}", error.channel) from None
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{label}: {str(error).removeprefix(f'{label}: ')}") from error

@@ -84,9 +84,7 @@ class Signal:
         if self._times is not None:
             return self._times
         assert self.rate is not None
-        indices = np.arange(len(self.values))
-        # Whichever of the rate and the period is the whole number gives exact times.
-        return indices / self.rate if self.rate >= 1 else indices * (1 / self.rate)
+        return regular_times(0, len(self.values), self.rate)
 
     def resample(self, rate: float) -> "Signal":
         """This signal at the times `k / rate`, from samples no later than each of them.
@@ -134,6 +132,13 @@ def unchecked_signal(
 ) -> Signal:
     """A signal from arrays that a reader has already checked, many signals at a time."""
     return object.__new__(Signal)._set(values, times, rate, unit, source_name, span)
+
+
+def regular_times(first: int, end: int, rate: float) -> np.ndarray:
+    """The times of a regular signal's samples from number `first` up to `end`."""
+    indices = np.arange(first, end)
+    # Whichever of the rate and the period is the whole number gives exact times.
+    return indices / rate if rate >= 1 else indices * (1 / rate)
 
 
 def is_wave(rate: float | None) -> bool:

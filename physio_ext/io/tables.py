@@ -43,6 +43,7 @@ def read_table(
     value: str | None = None,
     subject: str | None = None,
     channels: Sequence[str] | None = None,
+    optional: Sequence[str] = (),
     aliases: Aliases | None = None,
     time_unit: str | None = None,
     time_format: str | None = None,
@@ -60,6 +61,7 @@ def read_table(
             reads the whole table as one record.
         channel, value: The columns of a long table, likewise.
         channels: Read only these channels, given by standard or source name.
+        optional: Beside `channels`, read these if the table has them.
         aliases: Source names and the names to give them, overriding `ALIASES`.
         time_unit: The unit of elapsed times: "ms", "s", "min", "h" or "d". By default the one
             that the column's name ends with, or else seconds.
@@ -75,7 +77,7 @@ def read_table(
     sheet = join_date(sheet, time)
     value = sheet.find(value, _VALUE_COLUMNS)
     channel = sheet.find(channel, _CHANNEL_COLUMNS if value else ())
-    if value and not channel and channels is None:
+    if value and not channel and not channels:
         raise sheet.missing(
             f"no channel column for the values in {value!r}; name it with channel=, "
             "or list the columns of a wide table in channels="
@@ -96,11 +98,11 @@ def read_table(
     times = read_times(sheet, time, time_unit, time_format, decimal)
     rows = _sort(sheet, time, codes, times, max_days)
     if channel and value:
-        found = _long(sheet, rows, channel, value, channels, aliases, decimal)
+        found = _long(sheet, rows, channel, value, channels, optional, aliases, decimal)
     else:
         identifiers = {fold(name) for name in (*RECORD_COLUMNS, time, record or "", subject or "")}
         sources = [name for name in sheet.columns if fold(name) not in identifiers]
-        found = _wide(sheet, rows, sources, channels, aliases, decimal)
+        found = _wide(sheet, rows, sources, channels, optional, aliases, decimal)
     signals: list[list[Signal]] = [[] for _ in names]
     for index, signal in found:
         signals[index].append(signal)
@@ -162,13 +164,22 @@ def _sort(sheet: Sheet, column: str, codes: np.ndarray, times: Times, max_days: 
 
 
 def _choose(
-    sheet: Sheet, sources: list[str], channels: Sequence[str] | None, aliases: Aliases | None
+    sheet: Sheet,
+    sources: list[str],
+    channels: Sequence[str] | None,
+    optional: Sequence[str],
+    aliases: Aliases | None,
 ) -> list[str]:
     """The source names that `channels` asks for."""
     try:
-        return choose(dict.fromkeys(sources, False), channels, aliases)
+        # Whether RESP is a wave is not known yet, so it answers to both of its names.
+        either = choose(dict.fromkeys(sources, True), (), aliases, [*(channels or ()), *optional])
+        chosen = choose(dict.fromkeys(sources, False), channels, aliases, [*optional, *either])
     except ValueError as error:
         raise sheet.error(str(error)) from None
+    if optional and not chosen:
+        raise sheet.error(f"no channel {optional[0]!r}; the channels are {sources}")
+    return chosen
 
 
 def _wide(
@@ -176,10 +187,11 @@ def _wide(
     rows: _Rows,
     sources: list[str],
     channels: Sequence[str] | None,
+    optional: Sequence[str],
     aliases: Aliases | None,
     decimal: str | None,
 ) -> Iterator[tuple[int, Signal]]:
-    sources = _choose(sheet, sources, channels, aliases)
+    sources = _choose(sheet, sources, channels, optional, aliases)
     if channels is None:
         sources = [source for source in sources if not _is_annotation(sheet, source, aliases)]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without the GIL.
@@ -208,6 +220,7 @@ def _long(
     channel: str,
     value: str,
     channels: Sequence[str] | None,
+    optional: Sequence[str],
     aliases: Aliases | None,
     decimal: str | None,
 ) -> Iterator[tuple[int, Signal]]:
@@ -217,7 +230,7 @@ def _long(
     merged = [first[fold(name)] for name in spellings]
     codes = np.array(merged, np.min_scalar_type(len(merged)))[codes]
     distinct = [spellings[index] for index in sorted(first.values())]
-    wanted = [first[fold(name)] for name in _choose(sheet, distinct, channels, aliases)]
+    wanted = [first[fold(name)] for name in _choose(sheet, distinct, channels, optional, aliases)]
     keep = np.isin(codes, wanted) if channels is not None else slice(None)
     kept = sheet.select(keep) if isinstance(keep, np.ndarray) else sheet
     values = np.full(len(codes), np.nan)

@@ -6,6 +6,7 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Set
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,33 @@ def masters(headers: list[Path]) -> list[Path]:
                 if header.is_master or header.is_layout:
                     parts.update(header.segments)
     return [path for path in found if path.stem not in parts]
+
+
+def extent(path: Path) -> tuple[str | None, datetime | None, float]:
+    """A record's subject, start and seconds, from its header alone."""
+    header = parse(path)
+    seconds = header.bounds[-1] / _frame_rate(header.fields.fs)
+    return _subject(path.absolute(), header.fields), header.fields.base_datetime, seconds
+
+
+def files_of(path: Path) -> list[Path]:
+    """A header and every file that reading it can open, whether or not they are there.
+
+    Only each line's first word is read: parsing MIMIC's million segment headers takes minutes.
+    """
+
+    def named(header: Path) -> tuple[bool, list[str]]:
+        text = header.read_text("latin-1") if header.is_file() else ""
+        words = [line.split()[0] for line in text.splitlines() if line.strip()]
+        first, *others = [word for word in words if not word.startswith("#")] or [""]
+        return "/" in first, [word for word in dict.fromkeys(others) if word != GAP]
+
+    is_master, names = named(path)
+    if is_master:
+        segments = [f"{name}.hea" for name in names]
+        names = [*segments, *(name for each in segments for name in named(path.parent / each)[1])]
+    names += [path.stem + ending for ending in _NUMERICS_ENDINGS]
+    return [path, *(path.parent / name for name in names)]
 
 
 def read_wfdb(path: Path, selection: Selection) -> Record:

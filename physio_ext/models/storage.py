@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from physio_ext.files import write_whole
+
 MANIFEST = "model.json"
 
 
@@ -32,8 +34,8 @@ def save_model(
     text = json.dumps(manifest, indent=2) + "\n"
 
     folder.mkdir(parents=True, exist_ok=True)
-    _write_whole(_weights_path(folder, manifest), weights)
-    _write_whole(folder / MANIFEST, text.encode())
+    write_whole(_weights_path(folder, manifest), weights)
+    write_whole(folder / MANIFEST, text.encode())
     if old is not None and old["sha256"] != digest:
         _weights_path(folder, old).unlink(missing_ok=True)
 
@@ -71,15 +73,3 @@ def _read_manifest(folder: Path, kind: str) -> dict[str, Any]:
 
 def _weights_path(folder: Path, manifest: dict[str, Any]) -> Path:
     return folder / f"weights-{manifest['sha256'][:16]}.safetensors"
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

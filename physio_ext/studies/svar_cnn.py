@@ -23,11 +23,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from physio_ext.cohorts import SeriesCohort, detrend_and_fill, patient_folds, patient_holdout
-from physio_ext.cohorts.splits import patient_events, require_patients
+from physio_ext.cohorts import (
+    Cohort,
+    SeriesCohort,
+    detrend_and_fill,
+    patient_folds,
+    patient_holdout,
+)
+from physio_ext.cohorts.splits import require_patients
 from physio_ext.evaluation import auroc, mode_odds_ratios
 from physio_ext.evaluation.odds import OCCUPANCY_UNIT
-from physio_ext.evaluation.outputs import check_folder
+from physio_ext.files import check_folder
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.studies.svar_cnn_options import Options
 from physio_ext.studies.svar_cnn_result import OUTPUTS, Fold, Result, Selection
@@ -70,7 +76,7 @@ def run(
 
 
 def run_cohort(
-    cohort: SeriesCohort,
+    cohort: Cohort | SeriesCohort,
     *,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -79,12 +85,13 @@ def run_cohort(
     """``run`` on a cohort, whose record names and attrition then appear in the outputs.
 
     Args:
-        cohort: The series and what is known about them.
+        cohort: A stored mortality cohort, or series and what is known about them.
         out: A folder to save the result in. It is checked before anything is fitted.
         progress: Show a bar over the folds. By default, only on a terminal.
         **options: Fields of ``Options``.
     """
     settings = Options(**options)
+    cohort = SeriesCohort.from_store(cohort) if isinstance(cohort, Cohort) else cohort
     plans = _plan_folds(cohort, settings)
     if out is not None:
         check_folder(out, OUTPUTS)
@@ -104,7 +111,8 @@ def run_cohort(
 def _plan_folds(cohort: SeriesCohort, options: Options) -> list[_Plan]:
     outcomes, patients = cohort.outcomes, cohort.patients
     require_patients(
-        patient_events(outcomes, patients)[1],
+        outcomes,
+        patients,
         _patients_needed(options),
         f"{options.n_folds} folds with {options.n_subsets} validation subsets",
     )

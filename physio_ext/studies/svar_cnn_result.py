@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 from physio_ext.cohorts import SeriesCohort
 from physio_ext.evaluation import auroc, auroc_interval, plot_marginals
-from physio_ext.evaluation.outputs import csv_bytes, write_files
 from physio_ext.evaluation.plots import png_bytes
 from physio_ext.evaluation.report import Section, render_report
+from physio_ext.files import csv_bytes, write_files
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.studies.svar_cnn_options import Options
 from physio_ext.training import History
@@ -136,6 +136,7 @@ class Result:
             "study": "svar-cnn",
             "simulated": cohort.simulated,
             "source": cohort.source,
+            "protocol": cohort.protocol,
             "n_series": len(cohort),
             "n_patients": len(set(cohort.patients)),
             "n_events": int(cohort.outcomes.sum()),
@@ -189,6 +190,7 @@ class Result:
             ),
         }
         label = {"data": "simulated"} if self.cohort.simulated else {}
+        label |= {"protocol": self.cohort.protocol} if self.cohort.protocol else {}
         files = {name: csv_bytes(table.assign(**label)) for name, table in tables.items()}
         files["figure1.png"] = png
         files["metrics.json"] = json.dumps(self.metrics, indent=2, allow_nan=False).encode()

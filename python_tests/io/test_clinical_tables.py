@@ -132,14 +132,15 @@ def test_events_come_on_the_records_clock(save, records, text, zone):
 
 
 def test_dropped_events_are_counted(save, records):
-    events = read_events(save("stay,time\n8,5\n8,5\n7,5\n"), records=records)
+    events = read_events(save("stay,time\n8,5\n8,5\n9,5\n7,5\n"), records=records)
     assert events.dropped == {"not among the records": 1, "repeated": 1}
+    assert len(events.on_clock("007")) == 1  # As a spreadsheet saves that name.
     assert events.on_clock("8").to_dict("list") == {"time": [5], "name": ["event"]}
 
 
 def test_events_that_cannot_be_placed_are_errors(save, records):
-    with pytest.raises(ValueError, match=r"'7' is none of the records, such as \['007', '8'\]"):
-        read_events(save("stay,time\n7,5\n"), records=records)
+    with pytest.raises(ValueError, match=r"'9' is none of the records, such as \['007', '8'\]"):
+        read_events(save("stay,time\n9,5\n"), records=records)
     with pytest.raises(ValueError, match="no time column"):
         read_events(save("stay,when\n7,5\n"))
     with pytest.raises(ValueError, match="time_format='unix'"):

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import cheby2, sosfilt
 
 from physio_ext.io import Record, Signal
+from physio_ext.io.resampling import WaveResampler
 
 NAN = np.nan
 RATE_PAIRS = [(500, 100), (250, 100), (62.4725, 125), (125, 1), (1, 1 / 60), (0.5, 0.3), (0.1, 1)]
@@ -117,3 +119,19 @@ def test_masked_values_are_missing():
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("step", [5.0, 2.5, 1.25, 1.0, 0.62])
+def test_a_wave_resamples_alike_however_it_is_divided(step):
+    values = noise_with_gaps(3000, 4)
+    whole = WaveResampler(step).push(values)
+    resampler = WaveResampler(step)
+    cuts = np.sort(np.random.default_rng(0).integers(3000, size=700))
+    assert_array_equal(np.concatenate([resampler.push(x) for x in np.split(values, cuts)]), whole)
+    assert len(whole) == np.ceil(3000 / step)
+
+
+def test_a_long_wave_is_filtered_as_scipy_would_in_one_call():
+    values = np.random.default_rng(0).normal(size=200_000)
+    expected = sosfilt(cheby2(12, 60, 0.2, output="sos"), values - values[0]) + values[0]
+    assert_allclose(Signal(values, rate=500).resample(100).values, expected[::5], atol=1e-12)

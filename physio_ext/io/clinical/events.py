@@ -6,7 +6,7 @@ from datetime import datetime
 import pandas as pd
 
 from physio_ext.io.clinical.clock import as_times, seconds_since
-from physio_ext.io.keyed import record_column, row_names
+from physio_ext.io.keyed import positions, record_column, row_names
 from physio_ext.io.record import Record
 from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
 from physio_ext.io.times import TIME_COLUMNS, join_date, read_times
@@ -104,7 +104,10 @@ def read_events(
     )
     dropped = {}
     if records is not None:
-        known = table["key"].isin(list(records))
+        keys, names = list(table["key"].unique()), list(records)
+        rows = zip(keys, positions(keys, names), strict=True)
+        table["key"] = table["key"].map({key: names[row] for key, row in rows if row >= 0})
+        known = table["key"].notna()
         if not known.any():
             problem = f"is none of the records, such as {list(records)[:3]}, nor is any other row's"
             raise sheet.cell_error(record, 0, problem)

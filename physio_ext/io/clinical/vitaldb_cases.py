@@ -8,7 +8,7 @@ import pandas as pd
 
 from physio_ext.io.cells import is_blank, is_text, numbers
 from physio_ext.io.clinical.demographics import demographics
-from physio_ext.io.keyed import row_names, unique_names
+from physio_ext.io.keyed import positions, row_names, unique_names
 from physio_ext.io.sheet import Source, read_sheet
 
 CLINICAL_TABLE = "clinical_data.csv"
@@ -71,7 +71,7 @@ def read_vitaldb_cases(
     if records is None:
         return cases
     names = pd.Index([records] if isinstance(records, str) else list(records), name="record")
-    rows = cases.index.str.lstrip("0").get_indexer([str(name).lstrip("0") for name in names])
+    rows = positions([str(name) for name in names], list(cases.index))
     if (rows < 0).any():
         raise sheet.error(
             f"no case for record {names[rows.argmin()]!r}; a recording must be named by its "

@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from physio_ext.evaluation.outputs import check_folder, csv_bytes, write_files
+from physio_ext.files import check_folder, csv_bytes, write_files
 
 
 def test_earlier_outputs_are_replaced_and_other_files_kept(tmp_path):

@@ -5,8 +5,10 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 # The checksums of what was written. A name alone does not make a file ours: users have a
 # report.html of their own, and edit our tables.
@@ -50,9 +52,23 @@ def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> N
             Path(staging, name).replace(folder / name)
 
 
-def csv_bytes(table: pd.DataFrame) -> bytes:
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that a kill or a full disk leaves the old one."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def csv_bytes(table: "pd.DataFrame") -> bytes:
     """``table`` as CSV. Text that a spreadsheet would run as a formula gets a leading ``'``."""
-    return table.map(_inert).rename(columns=_inert).to_csv(index=False).encode()
+    text = {name: table[name].map(_inert) for name in table.select_dtypes(exclude="number")}
+    return table.assign(**text).rename(columns=_inert).to_csv(index=False).encode()
 
 
 def _inert(cell: object) -> object:

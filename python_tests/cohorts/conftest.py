@@ -1,0 +1,1 @@
+from small_cohorts import build  # noqa: F401
