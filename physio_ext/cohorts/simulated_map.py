@@ -44,6 +44,35 @@ def simulate_map(
     rng = np.random.default_rng(seed)
     died = rng.permutation(n_patients) < round(mortality * n_patients)
     severity = rng.normal(np.where(died, 1.0, -1.0), spread)
+    pressure = switching_pressure(severity, n_minutes, rng, occupancy_effect, order_effect)
+
+    minutes = np.arange(n_minutes)
+    pressure += rng.normal(80, 8, (n_patients, 1))
+    pressure += rng.normal(0, 5, (n_patients, 1)) * minutes / n_minutes
+    gap_start = rng.integers(n_minutes, size=(n_patients, 1))
+    gap_stop = gap_start + rng.integers(n_minutes // 20 + 1, size=(n_patients, 1))
+    pressure[(gap_start <= minutes) & (minutes < gap_stop)] = np.nan
+
+    return SeriesCohort(
+        pressure,
+        died,
+        acuity=acuity_scores(severity, rng),
+        names=[f"simulated-{i + 1}" for i in range(n_patients)],
+        step=60.0,
+        source=f"{n_minutes} minutes of mean arterial pressure a patient",
+        simulated=True,
+    )
+
+
+def switching_pressure(
+    severity: np.ndarray,
+    n_minutes: int,
+    rng: np.random.Generator,
+    occupancy_effect: float,
+    order_effect: float,
+) -> np.ndarray:
+    """Each patient's departures from their own level, as `[patients, minutes]` in mmHg."""
+    n_patients = len(severity)
     p_reverse = expit(order_effect * severity)
     erratic_minutes = _MEAN_MINUTES_IN_MODE * np.exp(
         occupancy_effect * (severity + rng.normal(size=n_patients))
@@ -58,22 +87,11 @@ def simulate_map(
         mode = (mode + leaves * np.where(rng.random(n_patients) < p_reverse, -1, 1)) % 3
         pressure[:, minute] = rng.normal((_COEFFICIENTS[mode] * lags).sum(1), _NOISE_MMHG[mode])
         lags = np.column_stack([pressure[:, minute], lags[:, 0]])
+    return pressure
 
-    minutes = np.arange(n_minutes)
-    pressure += rng.normal(80, 8, (n_patients, 1))
-    pressure += rng.normal(0, 5, (n_patients, 1)) * minutes / n_minutes
-    gap_start = rng.integers(n_minutes, size=(n_patients, 1))
-    gap_stop = gap_start + rng.integers(n_minutes // 20 + 1, size=(n_patients, 1))
-    pressure[(gap_start <= minutes) & (minutes < gap_stop)] = np.nan
 
+def acuity_scores(severity: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A noisy score of severity, unknown for one in twenty."""
     acuity = np.rint(rng.normal(15 + 1.5 * severity, 4)).clip(0)
-    acuity[rng.random(n_patients) < 0.05] = np.nan
-    return SeriesCohort(
-        pressure,
-        died,
-        acuity=acuity,
-        names=[f"simulated-{i + 1}" for i in range(n_patients)],
-        step=60.0,
-        source=f"{n_minutes} minutes of mean arterial pressure a patient",
-        simulated=True,
-    )
+    acuity[rng.random(len(severity)) < 0.05] = np.nan
+    return acuity
