@@ -12,8 +12,10 @@ import wfdb
 
 import harness
 import physio_ext as px
-import recording_files as files
+from physio_ext.cohorts.simulator.vital_writer import data, track, write_vital
+from physio_ext.cohorts.simulator.wfdb_writer import write_master, write_wfdb
 from physio_ext.io import wfdb_headers
+from pressure_wave import simulated_pressure
 
 CHANNELS = ["II", "PLETH", "ABP"]
 WAVES = ["SNUADC/ECG_II", "SNUADC/PLETH", "SNUADC/ART", "SNUADC/ECG_V5"]
@@ -26,15 +28,15 @@ def segmented(segments: int, seconds: int) -> Path:
     """Every tenth segment is a gap."""
     folder = Path(_FOLDER.name, f"{segments}x{seconds}")
     folder.mkdir()
-    counts = dict.fromkeys(CHANNELS, 10 * files.simulated_pressure(seconds))
+    counts = dict.fromkeys(CHANNELS, 10 * simulated_pressure(seconds))
     names = ["~" if number % 10 == 9 else f"part_{number}" for number in range(segments)]
     for name in set(names) - {"~"}:
-        files.write_wfdb(folder / name, counts)
-    return files.write_master(folder / "whole", CHANNELS, [(name, 125 * seconds) for name in names])
+        write_wfdb(folder / name, counts)
+    return write_master(folder / "whole", CHANNELS, [(name, 125 * seconds) for name in names])
 
 
 def flac(seconds: int) -> Path:
-    values = np.tile(files.simulated_pressure(seconds, 250)[:, None], 3)
+    values = np.tile(simulated_pressure(seconds, 250)[:, None], 3)
     wfdb.wrsamp("flac", 250, ["mmHg"] * 3, CHANNELS, values, fmt=["516"] * 3, adc_gain=[16] * 3,
                 baseline=[0] * 3, write_dir=_FOLDER.name)  # fmt: skip
     return Path(_FOLDER.name, "flac.hea")
@@ -47,14 +49,14 @@ def surgery(packed: bool) -> Path:
     if packed:
         vitaldb.VitalFile(str(surgery(False))).to_vital(str(path), compresslevel=1)
         return path
-    counts = (files.simulated_pressure(3 * 3600, 500) + 500).reshape(-1, 500)
-    packets = [files.track(1 + i, name, 500, "u2", 1, -500) for i, name in enumerate(WAVES)]
-    packets += [files.track(10 + i, name) for i, name in enumerate(NUMERICS)]
+    counts = (simulated_pressure(3 * 3600, 500) + 500).reshape(-1, 500)
+    packets = [track(1 + i, name, 500, "u2", 1, -500) for i, name in enumerate(WAVES)]
+    packets += [track(10 + i, name) for i, name in enumerate(NUMERICS)]
     for second, samples in enumerate(counts):
-        packets += [files.data(1 + i, second, samples + 7 * i, "u2") for i in range(len(WAVES))]
+        packets += [data(1 + i, second, samples + 7 * i, "u2") for i in range(len(WAVES))]
         if second % 2 == 0:
-            packets += [files.data(10 + i, second, samples[i]) for i in range(len(NUMERICS))]
-    return files.write_vital(path, packets)
+            packets += [data(10 + i, second, samples[i]) for i in range(len(NUMERICS))]
+    return write_vital(path, packets)
 
 
 def wfdb_case(

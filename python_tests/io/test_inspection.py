@@ -7,7 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from physio_ext.cli import app
-from recording_files import simulated_pressure, write_wfdb
+from physio_ext.cohorts.simulator.wfdb_writer import write_wfdb
+from pressure_wave import simulated_pressure
 
 
 def inspect(*arguments):

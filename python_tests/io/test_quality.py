@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 import physio_ext as px
 from physio_ext.io import Fault, Record, Signal, arterial_faults, mask_arterial
-from recording_files import simulated_pressure
+from pressure_wave import simulated_pressure
 
 NAN = np.nan
 RATE = 125

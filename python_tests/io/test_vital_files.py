@@ -7,8 +7,8 @@ import vitaldb
 from numpy.testing import assert_allclose, assert_array_equal
 
 import physio_ext as px
+from physio_ext.cohorts.simulator.vital_writer import EPOCH, TEXT, data, track, write_vital
 from physio_ext.io import vital_packets
-from recording_files import EPOCH, TEXT, data, track, write_vital
 
 NAN = np.nan
 COUNTS = np.arange(1000, 1100)

@@ -10,7 +10,7 @@ import wfdb
 from numpy.testing import assert_allclose, assert_array_equal
 
 import physio_ext as px
-from recording_files import write_master, write_wfdb
+from physio_ext.cohorts.simulator.wfdb_writer import write_master, write_wfdb
 
 NAN = np.nan
 INVALID = -32768
