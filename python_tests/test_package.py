@@ -54,6 +54,7 @@ def test_imports_run_one_way(part):
         "docs/operators.md",
         "docs/switching-var.md",
         "docs/mvha.md",
+        "docs/reports.md",
         "docs/attention-networks.md",
     ],
 )

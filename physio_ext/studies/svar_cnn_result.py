@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 from physio_ext.cohorts import SeriesCohort
 from physio_ext.evaluation import auroc, auroc_interval, plot_marginals
 from physio_ext.evaluation.outputs import csv_bytes, write_files
+from physio_ext.evaluation.page import Section, render_page
 from physio_ext.evaluation.plots import png_bytes
-from physio_ext.evaluation.report import Section, render_report
+from physio_ext.evaluation.verdict import SIMULATED
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.studies.svar_cnn_options import Options
 from physio_ext.training import History
@@ -216,7 +217,7 @@ class Result:
             Section("Table 2. Modes and their association with the outcome", [_TABLE2], modes),
             Section("Options", [options]),
         ]
-        return render_report(self.title, sections, _SIMULATED if self.cohort.simulated else "")
+        return render_page(self.title, sections, SIMULATED if self.cohort.simulated else "")
 
 
 def _fold_facts(fold: Fold) -> dict[str, Any]:
@@ -237,7 +238,6 @@ def _text(table: pd.DataFrame, template: str) -> list[str]:
     return [template.format_map(row) for row in table.to_dict("records")]
 
 
-_SIMULATED = "These patients are simulated. The scores say nothing about real ones."
 _TABLE1 = (
     "An AUROC of 0.5 is chance and 1 is perfect. The median and interquartile range (IQR) are over "
     "the folds. The pooled AUROC ranks all test predictions together; its interval comes from "

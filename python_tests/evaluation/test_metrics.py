@@ -43,3 +43,7 @@ def test_an_undefined_auroc_is_an_error():
         auroc([0, 1], [0.2, np.nan])
     with pytest.raises(ValueError, match="too few patients for an interval"):
         auroc_interval(np.array([0, 0, 1]), np.arange(3.0), np.arange(3))
+    with pytest.raises(ValueError, match="outcomes must be 0 or 1"):
+        auroc([0, 2], [0.2, 0.3])
+    with pytest.raises(ValueError, match="one outcome a score"):
+        auroc([0, 1], [0.2, 0.3, 0.4])
