@@ -32,8 +32,8 @@ def save_model(
     text = json.dumps(manifest, indent=2) + "\n"
 
     folder.mkdir(parents=True, exist_ok=True)
-    _write_whole(_weights_path(folder, manifest), weights)
-    _write_whole(folder / MANIFEST, text.encode())
+    write_whole(_weights_path(folder, manifest), weights)
+    write_whole(folder / MANIFEST, text.encode())
     if old is not None and old["sha256"] != digest:
         _weights_path(folder, old).unlink(missing_ok=True)
 
@@ -73,7 +73,8 @@ def _weights_path(folder: Path, manifest: dict[str, Any]) -> Path:
     return folder / f"weights-{manifest['sha256'][:16]}.safetensors"
 
 
-def _write_whole(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that it is never seen half written."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:

@@ -1,42 +1,40 @@
 """The one function that trains a network."""
 
-import logging
-import random
-import warnings
-from collections.abc import Callable, Iterator
+import hashlib
+import os
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from tempfile import TemporaryDirectory
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.utilities.seed import isolate_rng
-from rich.console import Console
 from torch import Tensor, nn
 
-from physio_ext.training.batches import Data, make_loader
+from physio_ext.training import ranks
+from physio_ext.training.batches import Data, Samples, shuffled_epochs
+from physio_ext.training.checkpoints import Checkpoint
+from physio_ext.training.devices import choose_device, launch
+from physio_ext.training.loop import Loop, Loss, Metric, OptimizerFactory
 from physio_ext.training.losses import binary_cross_entropy
+from physio_ext.training.nested import map_leaves
+from physio_ext.training.progress import Display
+from physio_ext.training.seeds import generator_states, restore_generators, seeded
 from physio_ext.training.stopping import BestWeights
-
-Loss = Callable[[Any, Tensor], Tensor]
-OptimizerFactory = Callable[[Iterator[nn.Parameter]], Any]
-
-
-class DivergenceError(FloatingPointError):
-    """The loss or the weights stopped being finite."""
 
 
 @dataclass(frozen=True)
 class History:
-    """How a run went. Each array has a last axis of members if the loss has one value a member."""
+    """How a run went. If the loss has one value a member, the first four gain an axis of them."""
 
     train_loss: np.ndarray  #: [epochs]
     validation_loss: np.ndarray  #: [epochs]; empty without validation data
     best_epoch: np.ndarray  #: the epoch whose weights the model holds, counted from 1
     stopped_early: np.ndarray  #: whether patience ran out
+    seconds: np.ndarray  #: [epochs]: the time so far at each one's end, validation included
+    metric: np.ndarray  #: [epochs]; empty without a metric
 
     @property
     def n_epochs(self) -> int:
@@ -52,158 +50,188 @@ def fit(
     loss: Loss = binary_cross_entropy,
     optimizer: OptimizerFactory = torch.optim.Adam,
     batch_size: int = 32,
+    epoch_size: int | None = None,
     max_epochs: int = 100,
     patience: int | None = 10,
     min_delta: float = 0.0,
+    average: float = 0.0,
+    metric: Metric | None = None,
     seed: int = 0,
+    device: str | torch.device | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> History:
-    """Train ``model`` in place on the CPU, and leave it in evaluation mode.
+    """Train ``model`` in place, and leave it in evaluation mode on the device where it was.
+
+    Under ``torchrun`` every rank must make the same call, and they share each batch.
 
     Args:
         model: Called as ``model(*inputs)`` on a tuple, and ``model(inputs)`` on a tensor or dict.
-        train: ``(inputs, targets)`` as tensors, or a ``Dataset`` of such pairs.
+        train: ``(inputs, targets)`` as tensors, or any object with a length whose items are such
+            pairs. If it has ``batch(rows)``, that cuts whole batches, of arrays or tensors.
         validation: The same. With it, the model ends with the weights of its best epoch; without
             it, with those of the last of ``max_epochs``.
         loss: ``loss(outputs, targets)``, a mean over the batch. It may return one value for each
             independent member of a model whose weights all have the member as their first axis.
             Each member then stops by itself and keeps its own best epoch.
-        optimizer: Makes an optimiser from the parameters, or anything else that Lightning's
-            ``configure_optimizers`` may return, such as an optimiser with a schedule.
-        batch_size: Samples in a step.
-        max_epochs: The most passes over ``train``.
+        optimizer: Makes an optimiser from the parameters, or one with schedules in a form that
+            Lightning's ``configure_optimizers`` may return.
+        batch_size: Samples in a step, over all ranks.
+        epoch_size: Samples in an epoch; by default all. Each epoch carries on through the
+            shuffled data from where the last one stopped.
+        max_epochs: The most epochs.
         patience: Stop after this many epochs without improvement. ``None`` runs ``max_epochs``.
         min_delta: The fall in validation loss that counts as an improvement.
+        average: If above 0, the decay a step of a moving average of the weights and buffers. The
+            average is then what is validated and kept.
+        metric: ``metric(outputs, targets)`` of the whole validation set, as CPU tensors. It is
+            recorded each epoch.
         seed: Fixes shuffling and dropout. The caller's random generators are left as they were.
-        progress: Print each epoch's losses to standard error.
+        device: "cpu" or "cuda"; by default a GPU if there is one.
+        checkpoint: A file in which to keep the run's state. If it exists, the run resumes from it.
+        progress: Show progress on standard error.
 
     Raises:
-        DivergenceError: As soon as a loss is NaN or infinite.
+        DivergenceError: When a loss is NaN or infinite.
     """
-    counts = {"batch_size": batch_size, "max_epochs": max_epochs, "patience": patience}
+    counts = {
+        "batch_size": batch_size,
+        "epoch_size": epoch_size,
+        "max_epochs": max_epochs,
+        "patience": patience,
+    }
     for name, count in counts.items():
         if count is not None and count < 1:
             raise ValueError(f"{name} must be at least 1, got {count}")
-    batches = make_loader(train, "train", batch_size, seed)
-    held_out = None if validation is None else make_loader(validation, "validation", batch_size)
+    if not 0 <= average < 1:
+        raise ValueError(f"average must be at least 0 and below 1, got {average}")
+    if metric and validation is None:
+        raise ValueError("metric needs validation data")
+    samples = Samples(train, "train")
+    held_out = None if validation is None else Samples(validation, "validation")
+    fabric = launch(choose_device(device))
 
-    best = BestWeights(patience, min_delta)
-    task = _Task(model, loss, optimizer, best, progress).train()
-    with seeded(seed), _quiet(), TemporaryDirectory() as root:
-        trainer = Trainer(
-            # In a SLURM job Lightning would join the job's other tasks, and resume from any
-            # checkpoint in the working directory.
-            plugins=[LightningEnvironment()],
-            default_root_dir=root,
-            accelerator="cpu",
-            devices=1,
-            max_epochs=max_epochs,
-            limit_val_batches=0 if validation is None else None,
-            num_sanity_val_steps=0,
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
+    # Each rank drops out other units.
+    with seeded(seed + ranks.rank()), _borrowed(model):
+        loop = Loop(fabric, model, loss, optimizer, average, batch_size)
+        run = _Run(loop, BestWeights(patience, min_delta), max_epochs)
+        file = None
+        if checkpoint is not None:
+            settings = counts | {"min_delta": min_delta, "average": average, "seed": seed}
+            data = {"train": _identify(samples), "validation": _identify(held_out)}
+            file = Checkpoint(checkpoint, settings | data | _describe(loop, metric))
+            if state := file.read():
+                run.load_state_dict(state)
+        orders = shuffled_epochs(samples.size, epoch_size or samples.size, batch_size, seed)
+        orders = islice(orders, len(run.epochs), None)
+        with Display(progress and ranks.rank() == 0, max_epochs) as display:
+            while not run.finished:
+                run.add_epoch(samples, next(orders), held_out, metric, display)
+                if file and (run.finished or file.is_due()):
+                    file.write(run.state_dict())
+        return run.conclude()
+
+
+class _Run:
+    """The epochs so far, and the best of them."""
+
+    def __init__(self, loop: Loop, best: BestWeights, max_epochs: int) -> None:
+        self.loop, self.best, self.max_epochs = loop, best, max_epochs
+        self.epochs: list[dict[str, Tensor]] = []
+
+    @property
+    def finished(self) -> bool:
+        return len(self.epochs) == self.max_epochs or bool(self.best.stopped.all())
+
+    def add_epoch(
+        self,
+        samples: Samples,
+        rows: np.ndarray,
+        held_out: Samples | None,
+        metric: Metric | None,
+        display: Display,
+    ) -> None:
+        loop, epoch, start = self.loop, len(self.epochs) + 1, time.perf_counter()
+        results = {"train_loss": loop.train(samples, rows, epoch, display.step)}
+        if held_out:
+            with loop.average.applied():
+                results |= loop.validate(held_out, metric, epoch)
+                self.best.update(loop.model, results["validation_loss"], epoch)
+        loop.optimization.advance("epoch", epoch, results)
+        seconds = ranks.gather(time.perf_counter() - start)[0]
+        self.epochs.append(results | {"seconds": torch.tensor(seconds, dtype=torch.float64)})
+        display.epoch(epoch, results)
+
+    def conclude(self) -> History:
+        """Give the model the weights to keep."""
+        loop, best = self.loop, self.best
+        if best.state:
+            loop.model.load_state_dict(best.state)
+        else:
+            loop.average.apply()
+            loop.share_buffers()
+        loop.check_weights()
+
+        def column(name: str) -> np.ndarray:
+            return np.array([epoch[name].numpy() for epoch in self.epochs if name in epoch])
+
+        train_loss = column("train_loss")
+        best_epoch = best.epoch if best.state else torch.full(train_loss.shape[1:], len(train_loss))
+        return History(
+            train_loss=train_loss,
+            validation_loss=column("validation_loss"),
+            best_epoch=best_epoch.numpy(),
+            stopped_early=best.stopped.expand_as(best_epoch).numpy(),
+            seconds=column("seconds").cumsum(),
+            metric=column("metric"),
         )
-        trainer.fit(task, batches, held_out)
-    if best.state:
-        model.load_state_dict(best.state)
-    model.eval()
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        raise DivergenceError("training diverged: the last step left weights that are not finite")
 
-    train_loss = np.array(task.losses["training"])
-    best_epoch = best.epoch if best.state else torch.full(train_loss.shape[1:], len(train_loss))
-    return History(
-        train_loss=train_loss,
-        validation_loss=np.array(task.losses["validation"]),
-        best_epoch=best_epoch.numpy(),
-        stopped_early=best.stopped.expand_as(best_epoch).numpy(),
-    )
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "loop": self.loop.state_dict(),
+            "best": self.best.state_dict(),
+            "epochs": self.epochs,
+            "generators": ranks.gather(generator_states(self.loop.fabric.device)),
+        }
 
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seed the global generators of torch, NumPy and Python, and put them back afterwards."""
-    with isolate_rng():
-        torch.manual_seed(seed)
-        np.random.seed(seed)  # noqa: NPY002 (a user's dataset may draw from it)
-        random.seed(seed)
-        yield
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.loop.load_state_dict(state["loop"])
+        self.best.load_state_dict(state["best"])
+        self.epochs = state["epochs"]
+        restore_generators(state["generators"][ranks.rank()], self.loop.fabric.device)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide Lightning's banners, tips and advice, but not the warnings of the user's own code."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
-    levels = [logger.level for logger in loggers]
+def _borrowed(model: nn.Module) -> Iterator[None]:
+    """However training ends, the model returns to its device, in evaluation mode."""
+    home = next((x.device for x in chain(model.parameters(), model.buffers())), None)
     try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
+        with torch.enable_grad():
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        model.zero_grad()
+        model.to(home).eval()
 
 
-class _Task(LightningModule):
-    """A model with its loss and optimiser. Sums losses itself: ``log`` takes only scalars."""
+def _describe(loop: Loop, metric: Metric | None) -> dict[str, Any]:
+    """What a checkpoint must share with this run, besides the numbers and the data."""
+    weights = loop.model.state_dict(keep_vars=True)
+    shapes = {name: (x.shape, x.dtype, x.requires_grad) for name, x in weights.items()}
+    return {
+        "model": (repr(loop.model), shapes),
+        "optimizer": loop.optimization.describe(),
+        "loss": loop.loss,
+        "metric": metric,
+        "ranks": loop.world_size,
+    }
 
-    def __init__(
-        self,
-        model: nn.Module,
-        loss: Loss,
-        optimizer: OptimizerFactory,
-        best: BestWeights,
-        progress: bool,
-    ) -> None:
-        super().__init__()
-        self.model = model
-        self.loss = loss
-        self.make_optimizer = optimizer
-        self.best = best
-        self.console = Console(stderr=True, highlight=False) if progress else None
-        self.batches: dict[str, list[tuple[Tensor, int]]] = {"training": [], "validation": []}
-        self.losses: dict[str, list[np.ndarray]] = {"training": [], "validation": []}
 
-    def configure_optimizers(self) -> Any:
-        return self.make_optimizer(self.model.parameters())
-
-    def training_step(self, batch: Any, _: int) -> Tensor:
-        # A sum, not a mean, gives each member the gradient that it would have alone.
-        return self._batch_loss(batch, "training").sum()
-
-    def validation_step(self, batch: Any, _: int) -> None:
-        self._batch_loss(batch, "validation")
-
-    def on_validation_epoch_end(self) -> None:
-        self.best.update(self.model, self._epoch_loss("validation"), self.current_epoch + 1)
-        self.trainer.should_stop = bool(self.best.stopped.all())
-
-    def on_train_epoch_end(self) -> None:
-        self._epoch_loss("training")
-        if self.console:
-            parts = [f"{stage} loss {x[-1].mean():.4g}" for stage, x in self.losses.items() if x]
-            self.console.print(f"epoch {self.current_epoch + 1}: {', '.join(parts)}")
-
-    def _batch_loss(self, batch: Any, stage: str) -> Tensor:
-        inputs, targets = batch
-        outputs = self.model(*inputs) if isinstance(inputs, tuple | list) else self.model(inputs)
-        loss = self.loss(outputs, targets)
-        if not loss.isfinite().all():
-            raise DivergenceError(
-                f"training diverged: the {stage} loss is not finite in epoch "
-                f"{self.current_epoch + 1}; lower the learning rate, or look for NaN in the data"
-            )
-        self.batches[stage].append((loss.detach(), len(targets)))
-        return loss
-
-    def _epoch_loss(self, stage: str) -> Tensor:
-        losses, sizes = zip(*self.batches[stage], strict=True)
-        self.batches[stage].clear()
-        mean = torch.stack(losses).cpu().double().movedim(0, -1) @ torch.tensor(sizes).double()
-        mean /= sum(sizes)
-        self.losses[stage].append(mean.numpy())
-        return mean
+def _identify(samples: Samples | None) -> tuple[int, str] | None:
+    """The data's size and a hash of some targets, which tell one fold from another."""
+    if samples is None:
+        return None
+    digest = hashlib.sha256()
+    with seeded(0):  # a dataset may draw random numbers
+        _, targets = samples.cut(np.arange(0, samples.size, samples.size // 256 + 1))
+    map_leaves(lambda leaf: digest.update(repr(leaf.tolist()).encode()), targets)
+    return samples.size, digest.hexdigest()

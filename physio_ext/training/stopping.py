@@ -1,5 +1,7 @@
 """Early stopping, member by member."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +11,7 @@ class BestWeights:
 
     Lightning's ``EarlyStopping`` and ``ModelCheckpoint`` follow one number. Here the loss may have
     one value a member. A member whose patience has run out keeps its weights while the others
-    carry on, so it ends as it would have alone.
+    carry on, so it ends as it would have alone. Everything is kept on the CPU.
     """
 
     def __init__(self, patience: int | None, min_delta: float) -> None:
@@ -30,12 +32,19 @@ class BestWeights:
         if not improved.any():
             return
         for name, value in model.state_dict().items():
+            value = value.to("cpu", copy=True)
             if loss.numel() == 1:
-                self.state[name] = value.clone()
+                self.state[name] = value
             elif value.shape[:1] != loss.shape:
                 raise ValueError(
                     f"the loss has shape {list(loss.shape)}, one value a member, so the first axis "
                     f"of every weight must be the member; {name} has shape {list(value.shape)}"
                 )
             else:
-                self.state.setdefault(name, value.clone())[improved] = value[improved]
+                self.state.setdefault(name, value)[improved] = value[improved]
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
