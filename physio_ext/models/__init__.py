@@ -1,6 +1,7 @@
 """The papers' models."""
 
 from physio_ext.models.catalogue import create
+from physio_ext.models.end_to_end import EndToEndSVARCNN
 from physio_ext.models.export import export_onnx
 from physio_ext.models.inception import Inception
 from physio_ext.models.mvha import MVHA
@@ -15,6 +16,7 @@ __all__ = [
     "MVHA",
     "SVARCNN",
     "VGG",
+    "EndToEndSVARCNN",
     "Inception",
     "ResNet",
     "SwitchingVAR",

@@ -139,7 +139,13 @@ class Loop:
             self.fabric.backward(total)
             return total
 
-        optimizer.step(closure=closure)
+        try:
+            optimizer.step(closure=closure)
+        except (ValueError, RuntimeError):
+            self.check_weights()  # an operator may refuse ruined weights before any loss shows them
+            raise
+        if not shared:
+            ranks.copy_from_first(losses[:1])  # dropout makes them differ
         return losses[0]
 
     def _fetch(self, samples: Samples, rows: np.ndarray) -> tuple[Any, Any]:

@@ -88,7 +88,7 @@ class Batches:
 
     Padding at most doubles a batch, and one of over 16 series has at most `most_steps` steps.
     With `dtype=None` they are float32, unless that would blur a change of `unit`.
-    They are copied to `device` once, and operators run there.
+    The rows `share` of each are copied to `device` once, and operators run on those.
     """
 
     def __init__(
@@ -99,6 +99,7 @@ class Batches:
         *,
         dtype: Any = None,
         device: torch.device = _CPU,
+        share: slice = slice(None),
         most_steps: int = 1 << 20,
     ) -> None:
         self.batches = []
@@ -120,7 +121,12 @@ class Batches:
                 raise ValueError("series has values too far apart for dtype='float32'")
             packed = torch.from_numpy(y.astype(dtype or fitting, copy=False))
             self.batches.append(Batch(members, packed, torch.from_numpy(lengths[members])))
-        self._on_device = [(batch.y.to(device), batch.lengths.to(device)) for batch in self]
+        shares = (Batch(members[share], y[share], sizes[share]) for members, y, sizes in self)
+        self._on_device = [
+            (own, own.y.to(device).contiguous(), own.lengths.to(device).contiguous())
+            for own in shares
+            if len(own.members)
+        ]
 
     def __iter__(self) -> Iterator[Batch]:
         return iter(self.batches)
@@ -137,7 +143,7 @@ class Batches:
 
     def apply(self, operator: Callable[..., Any], model: Parameters) -> Iterator[tuple[Batch, Any]]:
         """Run one of the `ops.svar_*` operators on each batch."""
-        for batch, (y, lengths) in zip(self, self._on_device, strict=True):
+        for batch, y, lengths in self._on_device:
             dtype = np.float32 if y.dtype == torch.float32 else np.float64
             *tensors, intercepts = (
                 None if array is None else torch.from_numpy(array.astype(dtype)).to(y.device)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from physio_ext import ops
-from physio_ext.models.switching_var import seeding
+from physio_ext.models.switching_var import seeding, sharing
 from physio_ext.models.switching_var.batches import Batches
 from physio_ext.models.switching_var.parameters import Parameters
 from physio_ext.models.switching_var.regression import Regression
@@ -41,6 +41,7 @@ class EM:
     transition_prior: float
     max_iter: int
     tol: float
+    shared: bool  # whether other ranks hold the rest of the E-step
 
     def __post_init__(self) -> None:
         self.steps = self.data.count_evidence(self.regression.order)
@@ -111,13 +112,13 @@ class EM:
         return Run(model, history, converged, reseeded)
 
     def _expect(self, model: Parameters) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
-        score, sums = 0.0, None
+        k, features = self.n_modes, self.regression.features
+        sums = [np.zeros(shape) for shape in (1, k, (k, k), (k, features, features))]
         for _, statistics in self.data.apply(ops.svar_statistics, model):
             log_likelihood, *parts = (tensor.cpu().numpy() for tensor in statistics)
-            score += log_likelihood.sum(dtype=np.float64) / self.steps
-            sums = parts if sums is None else list(map(np.add, sums, parts))
-        assert sums is not None
-        first, counts, moments = sums
+            score = log_likelihood.sum(dtype=np.float64) / self.steps
+            sums = list(map(np.add, sums, [score, *parts]))
+        (score,), first, counts, moments = sharing.total(sums) if self.shared else sums
         return float(score), first, counts, moments
 
     def _maximise(self, first: np.ndarray, counts: np.ndarray, moments: np.ndarray) -> Parameters:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from physio_ext import ops
 from physio_ext.models.storage import load_model, save_model
+from physio_ext.models.switching_var import sharing
 from physio_ext.models.switching_var.batches import Batches, Series, as_arrays
 from physio_ext.models.switching_var.em import EM
 from physio_ext.models.switching_var.parameters import Parameters
@@ -96,29 +97,38 @@ class SwitchingVAR(BaseEstimator):
         self.random_state = random_state
         self.progress = progress
 
-    def fit(self, series: Series, y: None = None) -> Self:
-        """Learn the modes. `y` is ignored; scikit-learn's pipelines pass it."""
+    def fit(self, series: Series, y: None = None, *, distributed: bool = False) -> Self:
+        """Learn the modes. `y` is ignored; scikit-learn's pipelines pass it.
+
+        With `distributed`, the ranks of `torch.distributed`, if there are any, divide the E-step.
+        Each must then make this call, with all the series.
+        """
         arrays, device = as_arrays(series)
         channels = arrays[0].shape[1]
         self._check_settings(channels)
+        random = check_random_state(self.random_state)
+        if shared := distributed and sharing.has_other_ranks():
+            settings = self.get_params() | {"random_state": None, "progress": None}
+            sharing.agree(arrays, settings, random)
+        share = sharing.own_rows() if shared else slice(None)
         unit, level, resolution = measure(arrays)
         # A narrower mode would give a rounded value a probability above 1, and so would learn the
         # grid that the values lie on.
         floors = np.maximum(self.variance_floor, (resolution / unit) ** 2 / (2 * np.pi))
         origin = level if self.fit_intercept else 0.0
         em = EM(
-            Batches(arrays, unit, origin, dtype=self.dtype, device=device),
+            Batches(arrays, unit, origin, dtype=self.dtype, device=device, share=share),
             Regression(self.order, self.fit_intercept, floors),
             self.n_modes,
             self.transition_prior,
             self.max_iter,
             self.tol,
+            shared,
         )
-        random = check_random_state(self.random_state)
         log_unit = np.log(unit).sum()
         runs = []
         for start in range(self.n_init):
-            with self._progress_bar(start, log_unit) as report:
+            with self._progress_bar(start, log_unit, shared) as report:
                 runs.append(em.run(random, report))
         best = max(runs, key=lambda run: run.history[-1])
 
@@ -242,7 +252,7 @@ class SwitchingVAR(BaseEstimator):
     def _prepare(self, series: Series) -> tuple[Batches, Parameters, np.ndarray]:
         """The series and the model, both in units of the model's typical noise; and that unit."""
         model, (arrays, device) = self._parameters(), as_arrays(series)
-        unit = np.sqrt(np.median(model.covariances.diagonal(0, 1, 2), 0))
+        unit = model.typical_noise()
         if arrays[0].shape[1] != len(unit):
             raise ValueError(
                 f"series has {arrays[0].shape[1]} channels, but the model has {len(unit)}"
@@ -268,8 +278,11 @@ class SwitchingVAR(BaseEstimator):
         return [found[member] for member in range(len(found))]
 
     @contextmanager
-    def _progress_bar(self, start: int, log_unit: float) -> Iterator[Callable[[float], None]]:
-        if not (sys.stderr.isatty() if self.progress is None else self.progress):
+    def _progress_bar(
+        self, start: int, log_unit: float, shared: bool
+    ) -> Iterator[Callable[[float], None]]:
+        wanted = sys.stderr.isatty() if self.progress is None else self.progress
+        if not wanted or (shared and not sharing.is_first()):
             yield lambda score: None
             return
         # Imported here, since the models otherwise run without it.

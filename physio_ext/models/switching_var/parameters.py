@@ -12,6 +12,10 @@ class Parameters(NamedTuple):
     initial: np.ndarray  # [K]
     intercepts: np.ndarray | None  # [K,D]
 
+    def typical_noise(self) -> np.ndarray:
+        """Each channel's noise SD in the median mode, [D]."""
+        return np.sqrt(np.median(self.covariances.diagonal(0, 1, 2), 0))
+
     def converted(self, scale: np.ndarray, shift: np.ndarray | float = 0.0) -> "Parameters":
         """The same model, for the signal `y * scale + shift`. A shift needs intercepts."""
         coefficients = self.coefficients * scale[:, None] / scale
