@@ -6,6 +6,7 @@ from physio_ext.cohorts.imputation import detrend_and_fill
 from physio_ext.cohorts.inputs import PLAUSIBLE, STATIC
 from physio_ext.cohorts.series import SeriesCohort
 from physio_ext.cohorts.simulated_map import simulate_map
+from physio_ext.cohorts.simulator import Simulation, simulate_recordings
 from physio_ext.cohorts.splits import patient_folds, patient_holdout
 
 __all__ = [
@@ -13,10 +14,12 @@ __all__ = [
     "STATIC",
     "Cohort",
     "SeriesCohort",
+    "Simulation",
     "Split",
     "build",
     "detrend_and_fill",
     "patient_folds",
     "patient_holdout",
     "simulate_map",
+    "simulate_recordings",
 ]

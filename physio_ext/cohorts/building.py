@@ -20,11 +20,11 @@ from physio_ext.cohorts.cohort import Cohort
 from physio_ext.cohorts.extraction import Extract, extract, task_needs
 from physio_ext.cohorts.inputs import STATIC
 from physio_ext.cohorts.recordings import PathLike, Recording, Sources, find_recordings
+from physio_ext.cohorts.simulator import MARKER
 from physio_ext.cohorts.tasks import Task, create_task
 from physio_ext.io.channels import WAVES, Aliases, same_unit
 from physio_ext.io.sheet import local_path
 
-SIMULATED = "SIMULATED.txt"
 _MOST_JOBS = 8  # By default. Each holds a whole record, and one disk takes their output.
 _WORTH_PROCESSES = 2**28  # Bytes of source files. Starting the workers takes a second or two.
 _RECORDS_A_JOB = 32  # In one round. It bounds the results that can wait for a slow disk.
@@ -166,7 +166,7 @@ def _agree_on_units(
 def _is_simulated(recordings: Iterable[Recording]) -> bool:
     paths = {each.path.parent for each in recordings if each.path}
     folders = {folder for path in paths for folder in (path, *path.parents)}
-    return any((folder / SIMULATED).is_file() for folder in folders)
+    return any((folder / MARKER).is_file() for folder in folders)
 
 
 def _described(name: str, entry: store.Entry, joined: Joined) -> store.Entry:
