@@ -3,9 +3,9 @@
 Submodules load on first use, so ``import physio_ext as px`` costs nothing.
 """
 
-from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+
+from physio_ext.lazy import loader
 
 if find_spec(f"{__name__}._C") is None:
     raise ImportError(
@@ -23,28 +23,25 @@ _SUBMODULES = (
     "nn",
     "ops",
     "reference",
+    "runs",
     "studies",
     "training",
 )
 _HOMES = {
     "Cohort": "cohorts",
+    "Predictor": "training",
     "Record": "io",
     "Signal": "io",
     "SwitchingVAR": "models",
     "backend": "ops",
+    "evaluate": "runs",
     "export_onnx": "models",
     "read": "io",
     "read_table": "io",
+    "train": "runs",
 }
 __all__ = [*_SUBMODULES, *_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _SUBMODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = loader(__name__, dict.fromkeys(_SUBMODULES) | _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -3,17 +3,19 @@
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from physio_ext import cli_support as shared
 from physio_ext.cli_support import Given, command, show_table
+from physio_ext.cli_training import training_options
 from physio_ext.studies.svar_cnn_options import Options
 
 if TYPE_CHECKING:
-    from physio_ext.cohorts import Cohort, SeriesCohort
+    from physio_ext.evaluation import Report
+    from physio_ext.studies.repeats import Result
 
 app = typer.Typer(
     help="From bedside recordings to honestly evaluated early-warning models.",
@@ -26,15 +28,19 @@ study = typer.Typer(help="Run a paper's protocol on your data.", no_args_is_help
 app.add_typer(study, name="study")
 
 Out = Annotated[Path, Option(help="The folder for the results.", metavar="DIR")]
+CohortPath = Annotated[Path, Argument(help="A folder from `physio-ext cohort`.")]
+RunPath = Annotated[Path, Argument(help="A folder from `physio-ext train`.")]
+Silence = Annotated[str, Option(help="How long an alarm silences the next, in the report.")]
+Device = Annotated[str | None, Option(help="cpu or cuda.")]
+Repeats = Annotated[int, Option(help="Trainings of each network.")]
 
 
 @command(app)
 def demo(out: Out = Path("physio-ext-demo")) -> None:
-    """Run a small SVAR-CNN study on simulated patients."""
-    from physio_ext.cohorts import simulate_map
+    """Simulate raw recordings, train a model of each paper, and report on them."""
+    from physio_ext.studies.demo import run
 
-    cohort = simulate_map(n_patients=300, n_minutes=360, mortality=0.25)
-    _run_svar_cnn(cohort, out, n_folds=5, n_modes=4, order=2, window=300, n_init=3)
+    _show_report(run(out, progress=True).report, out)
 
 
 @app.command()
@@ -100,6 +106,121 @@ def cohort(
     typer.echo("\n".join([*lines, *built.notes, repr(built), f"Cohort: {out}"]))
 
 
+@command(app, options=training_options)
+def train(
+    cohort: CohortPath,
+    model: Annotated[
+        str, Option(help="mvha, svar-cnn, resnet-nl, vgg-cbam, ...; several, comma-separated.")
+    ],
+    out: Annotated[Path, Option(help="For the predictor and the report.", metavar="RUN")],
+    options: Given,
+    folds: Annotated[int | None, Option(help="Test every patient once, over so many.")] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Go on to train svar-cnn's modes too.")
+    ] = False,
+    silence: Silence = "15min",
+) -> None:
+    """Train a model and report on it. Running it again resumes."""
+    from physio_ext import runs
+
+    options |= {"folds": folds, "fine_tune": fine_tune, "silence": silence}
+    _show_report(runs.train(cohort, shared.names(model) or (), out, **options).report, out)
+
+
+@command(app)
+def evaluate(
+    run: RunPath,
+    cohort: CohortPath,
+    out: Out,
+    new_patients: Annotated[
+        bool, Option("--new-patients", help="An id that training also had is another person's.")
+    ] = False,
+    silence: Silence = "15min",
+    device: Device = None,
+    seed: Annotated[int, Option(help="For the baselines and the intervals.")] = 0,
+) -> None:
+    """Report on a trained run in another cohort."""
+    from physio_ext import runs
+
+    options: Given = {"new_patients": new_patients, "silence": silence, "device": device}
+    _show_report(runs.evaluate(run, cohort, out, seed=seed, **options), out)
+
+
+@command(app)
+def recalibrate(
+    run: RunPath,
+    cohort: CohortPath,
+    out: Annotated[Path, Option(help="A new folder, for the new run.", metavar="RUN")],
+    sensitivity: Annotated[float | None, Option(help="Of the alarm threshold.")] = None,
+) -> None:
+    """Fit a run's calibrator and threshold again, on another site's cohort."""
+    from physio_ext.cohorts import Cohort
+    from physio_ext.files import check_folder
+    from physio_ext.models.storage import MANIFEST
+    from physio_ext.training.predictor import Predictor
+
+    check_folder(out, [MANIFEST])
+    Predictor.load(run).recalibrate(Cohort(cohort), sensitivity=sensitivity).save(out)
+    typer.echo(f"Run: {out}")
+
+
+@command(app, reading=shared.patient_options, table=shared.table_options)
+def predict(
+    run: RunPath,
+    source: Annotated[list[str], Argument(help="Folders, recordings or tables.")],
+    out: Annotated[Path, Option(help="Gets record, time (s) and score.", metavar="FILE")],
+    reading: Given,
+    table: Given,
+    stride: Annotated[str | None, Option(help="Between scores; by default the cohort's.")] = None,
+    device: Device = "cpu",
+) -> None:
+    """Score raw recordings at every step that has enough signal."""
+    from physio_ext.files import check_table, csv_bytes, write_whole
+    from physio_ext.training.predictor import Predictor
+
+    check_table(out, "record,time,score")
+    predictor = Predictor.load(run).to(device or "cpu")
+    scores = predictor.predict(source, stride=stride, table_options=table, **reading)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(out, csv_bytes(scores))
+    lines = [
+        f"{predictor.task}: {len(scores):,} scores of {scores['record'].nunique():,} record(s)"
+    ]
+    if predictor.threshold is not None:
+        lines.append(f"The alarm threshold is {predictor.threshold:.4g}.")
+    if predictor.provenance.get("simulated"):
+        lines.append("The model was trained on simulated patients.")
+    typer.echo("\n".join([*lines, f"Scores: {out}"]))
+
+
+@command(study, options=training_options)
+def mvha(cohort: CohortPath, out: Out, options: Given, repeats: Repeats = 5) -> None:
+    """MVHA against its five baselines. Running it again resumes."""
+    from physio_ext.studies.mvha import run
+
+    _show_study(run(cohort, out, repeats=repeats, **options), out)
+
+
+@command(study, options=training_options)
+def attention(
+    cohort: CohortPath,
+    out: Out,
+    options: Given,
+    repeats: Repeats = 5,
+    models: Annotated[str | None, Option(help="Only these, as in resnet,resnet-nl.")] = None,
+    fraction: Annotated[
+        list[float] | None, Option(help="Of levels with attention: 0.5 or 1; by default both.")
+    ] = None,
+    grid: Annotated[bool, Option(help="Try the transformer's 108 sizes.")] = True,
+) -> None:
+    """The 13 networks by attention fraction, with times to converge. Running it again resumes."""
+    from physio_ext.studies.attention import run
+
+    options |= {"repeats": repeats, "models": shared.names(models)}
+    options |= ({"fractions": fraction} if fraction else {}) | ({} if grid else {"grid": None})
+    _show_study(run(cohort, out, **options), out)
+
+
 @command(
     study,
     "svar-cnn",
@@ -132,10 +253,12 @@ def svar_cnn(
     seed: Annotated[int, Option(help="The same seed gives the same result.")] = Options.seed,
 ) -> None:
     """Predict an outcome from switching dynamics: the SVAR-CNN paper's tables and figure."""
+    from sklearn.exceptions import ConvergenceWarning
+
     from physio_ext.cohorts import Cohort, build
     from physio_ext.cohorts.durations import seconds
     from physio_ext.files import check_folder
-    from physio_ext.studies.svar_cnn import OUTPUTS
+    from physio_ext.studies.svar_cnn import OUTPUTS, run_cohort
 
     check_folder(out, OUTPUTS)
     building: Given = inputs | reading | {"window": first and seconds(first, "first")}
@@ -164,7 +287,10 @@ def svar_cnn(
             learning_rate=learning_rate,
             seed=seed,
         )
-        _run_svar_cnn(stored, out, **vars(options))
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Notes tell.
+            result = run_cohort(stored, out=out, **vars(options))
+    show_table(result.readable_table1(), result.title)
+    typer.echo("\n".join([*result.notes(), f"Report: {out / 'report.html'}"]))
 
 
 @command(app)
@@ -186,12 +312,12 @@ def download(
     download_records(database, records, out, progress=progress)
 
 
-def _run_svar_cnn(cohort: "Cohort | SeriesCohort", out: Path, **options: Any) -> None:
-    from sklearn.exceptions import ConvergenceWarning
+def _show_report(report: "Report | None", out: Path) -> None:
+    if report is not None:
+        typer.echo("\n".join([*report.verdict, f"Report: {out / 'report.html'}"]))
 
-    from physio_ext.studies.svar_cnn import run_cohort
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # The notes tell.
-        result = run_cohort(cohort, out=out, **options)
-    show_table(result.readable_table1(), result.title)
-    typer.echo("\n".join([*result.notes(), f"Report: {out / 'report.html'}"]))
+def _show_study(result: "Result", out: Path) -> None:
+    if result.report is not None:
+        show_table(result.readable, result.report.scored.description)
+    _show_report(result.report, out)

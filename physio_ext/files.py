@@ -36,6 +36,17 @@ def check_folder(folder: str | os.PathLike[str], names: Iterable[str]) -> None:
             raise PermissionError(f"cannot replace {path}: permission denied")
 
 
+def check_table(path: Path, header: str) -> None:
+    """Raise unless a file can be written, replacing at most a table with this very header."""
+    check_folder(path.parent, ())
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline(len(header) + 2).strip() not in (b"", header.encode()):
+                raise FileExistsError(
+                    f"{path} holds something else; move it or choose another name"
+                )
+
+
 def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
     """Write each file's content under its name, if ``check_folder`` allows all of them."""
     folder = Path(folder)

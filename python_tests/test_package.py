@@ -16,9 +16,10 @@ ALLOWED = {
     "models": {"nn", "ops"},
     "io": set(),
     "cohorts": {"io"},
-    "training": {"cohorts", "models"},
+    "training": {"cohorts", "io", "models"},
     "evaluation": {"cohorts"},
-    "studies": {"evaluation", "training", "cohorts", "models"},
+    "runs": {"evaluation", "training", "cohorts", "models"},
+    "studies": {"runs", "evaluation", "training", "cohorts", "models"},
 }
 
 
@@ -28,7 +29,8 @@ def python(*arguments, cwd):
 
 def test_importing_the_unbuilt_source_says_what_to_do(tmp_path):
     (tmp_path / "physio_ext").mkdir()
-    shutil.copy(px.__file__, tmp_path / "physio_ext")
+    for module in px, px.lazy:
+        shutil.copy(module.__file__, tmp_path / "physio_ext")
     # -S keeps an editable install's import hook out of it.
     assert "pip install -e ." in python("-S", "-c", "import physio_ext", cwd=tmp_path).stderr
 
@@ -44,7 +46,7 @@ def test_models_load_without_the_readers_trainer_or_command_line(tmp_path):
 def test_imports_run_one_way(part):
     source = "".join(p.read_text() for p in (Path(px.__file__).parent / part).rglob("*.py"))
     imported = set(re.findall(r"(?:from|import) physio_ext(?:\.| import )(\w+)", source))
-    assert imported - {part, "files"} <= ALLOWED[part]
+    assert imported - {part, "files", "lazy"} <= ALLOWED[part]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from physio_ext.io.resampling import SLACK, WaveResampler, trailing_means
 from physio_ext.io.signal import is_wave, regular_times
 
 MAX_SAMPLES = 2**28  # Of one channel of one record: 31 days at 100 Hz.
-_SAMPLES_A_TURN = 2**19  # Of the fastest source, so that masking and filtering stay in cache.
+SAMPLES_A_TURN = 2**19  # Of the fastest source, so that masking and filtering stay in cache.
 
 
 class UnsuitableError(ValueError):
@@ -59,7 +59,7 @@ def clean(record: Record, inputs: Inputs, until: float | None = None) -> dict[st
             )
     for name, signal in signals.items():
         cleaner.push(name, Piece.of(signal))
-    turn = _SAMPLES_A_TURN / max(signal.rate or 1e-6 for signal in signals.values())
+    turn = SAMPLES_A_TURN / max(signal.rate or 1e-6 for signal in signals.values())
     turns = [cleaner.advance(time) for time in (*np.arange(turn, until, turn), until)]
     return {name: np.concatenate([each.pop(name) for each in turns]) for name in inputs.lengths}
 

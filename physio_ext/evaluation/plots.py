@@ -14,6 +14,7 @@ def plot_marginals(
     mode_labels: Sequence[str],
     title: str,
     step: float | None = None,
+    axis_label: str = "Mode (odds ratio)",
 ) -> Figure:
     """Mode probabilities against time: one column a group, one panel a record.
 
@@ -22,13 +23,15 @@ def plot_marginals(
         mode_labels: One label a mode, from the top row down.
         title: The figure's heading.
         step: Seconds between samples, if known.
+        axis_label: Beside the modes' labels.
     """
     n_rows, n_modes = max(map(len, groups.values())), len(mode_labels)
     panel_height = np.clip(0.6 + 0.11 * n_modes, 1.5, 5)
     figure = Figure(figsize=(11, 0.8 + n_rows * panel_height), layout="constrained")
     axes = figure.subplots(n_rows, len(groups), squeeze=False, sharex=True, sharey=True)
-    unit, scale = ("Steps", 1.0) if step is None else ("Hours", step / 3600)
     longest = max(len(marginals) for records in groups.values() for marginals in records.values())
+    unit, scale = _time_unit(longest * step) if step else ("Steps", 1.0)
+    scale *= step or 1
     for column, (group, records) in zip(axes.T, groups.items(), strict=True):
         for ax, (name, marginals) in zip(column, records.items(), strict=False):
             extent = (-len(marginals) * scale, 0, n_modes - 0.5, -0.5)
@@ -44,7 +47,7 @@ def plot_marginals(
         column[len(records) - 1].tick_params(labelbottom=True)
     figure.colorbar(image, ax=figure.axes, label="Probability of the mode", shrink=0.6)
     figure.supxlabel(f"{unit} from the end of the series", fontsize=10)
-    figure.supylabel("Mode (odds ratio)", fontsize=10)
+    figure.supylabel(axis_label, fontsize=10)
     figure.suptitle(title, parse_math=False)
     return figure
 
@@ -68,13 +71,14 @@ def plot_attention(
         )
     figure = Figure(figsize=(11, 0.9 + 1.2 * len(signals)), layout="constrained")
     axes = figure.subplots(len(signals), 2, sharex="col", squeeze=False, width_ratios=(8, 1))
-    minutes = alpha.shape[1] * segment_seconds / 60
+    unit, second = _time_unit(alpha.shape[1] * segment_seconds)
+    span = alpha.shape[1] * segment_seconds * second
     for (ax, bar), (name, signal), row, weight in zip(
         axes, signals.items(), alpha, beta, strict=True
     ):
         values = _as_array(signal)
-        ax.plot(np.linspace(-minutes, 0, len(values)), values, color="0.15", linewidth=0.6)
-        extent = (-minutes, 0, *ax.get_ylim())
+        ax.plot(np.linspace(-span, 0, len(values)), values, color="0.15", linewidth=0.6)
+        extent = (-span, 0, *ax.get_ylim())
         image = ax.imshow(
             row[None], "YlOrRd", vmin=0, vmax=max(alpha.max(), 3 / len(row)), alpha=0.7,
             aspect="auto", extent=extent, interpolation="nearest",
@@ -83,7 +87,7 @@ def plot_attention(
         bar.bar_label(bar.barh(0, weight, height=0.5, color="tab:blue"), fmt="%.2f", padding=3)
         bar.set(xlim=(0, 1), ylim=(-1, 1), yticks=[])
         bar.spines[["top", "right"]].set_visible(False)
-    axes[-1, 0].set_xlabel("Minutes from the end of the window")
+    axes[-1, 0].set_xlabel(f"{unit} from the end of the window")
     axes[-1, 1].set_xlabel("Channel's weight")
     figure.colorbar(image, ax=axes[:, 0], label="Segment's weight", shrink=0.8, pad=0.01)
     return figure
@@ -120,7 +124,8 @@ def plot_attention_map(
     n_rows = len(waves) + (gates is not None)
     figure = Figure(figsize=(11, 0.8 + 1.5 * n_rows), layout="constrained")
     axes = figure.subplots(n_rows, squeeze=False)[:, 0]
-    edges = np.arange(waves.shape[1] + 1) / (rate or 1)
+    unit, second = _time_unit(waves.shape[1] / rate) if rate else ("Samples", 1.0)
+    edges = np.arange(waves.shape[1] + 1) * second / (rate or 1)
     for ax, name, wave in zip(axes, names, waves, strict=False):
         ax.plot(edges[:-1], wave, color="0.15", linewidth=0.7)
         if positions is not None:
@@ -131,7 +136,7 @@ def plot_attention_map(
         ax.set_xlim(0, edges[-1])
         ax.set_ylabel(name, parse_math=False)
         ax.tick_params(labelbottom=ax is axes[len(waves) - 1])
-    axes[len(waves) - 1].set_xlabel("Samples" if rate is None else "Seconds")
+    axes[len(waves) - 1].set_xlabel(unit)
     if positions is not None:
         figure.colorbar(image, ax=axes[: len(waves)], label="Position's weight", pad=0.01)
     if gates is not None:
@@ -140,6 +145,17 @@ def plot_attention_map(
         axes[-1].set(xlabel="The block's channel", ylabel="Gate")
         axes[-1].locator_params("x", integer=True)
     return figure
+
+
+def _time_unit(span: float) -> tuple[str, float]:
+    """The unit for an axis of this many seconds, and a second in it."""
+    return (
+        ("Seconds", 1.0)
+        if span < 180
+        else ("Minutes", 1 / 60)
+        if span <= 7200
+        else ("Hours", 1 / 3600)
+    )
 
 
 def _one_window(

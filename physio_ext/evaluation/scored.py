@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from physio_ext.evaluation.page import Section
+
 TASKS = ("hypotension", "injection", "mortality", "stroke-volume")
 PROTOCOLS = ("prospective", "paper")
 _OPTIONAL = {"age": np.nan, "male": np.nan, "height": np.nan, "weight": np.nan, "device": ""}
@@ -53,6 +55,8 @@ class Scored:
     attrition: pd.DataFrame | None = None
     #: Heading, caption and figure.
     figures: Sequence[tuple[str, str, Figure]] = ()
+    #: A study's own results, which follow the table of models and baselines.
+    sections: Sequence[Section] = ()
     notes: Sequence[str] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
 

@@ -19,7 +19,8 @@ _COLOURS = "Green is clearly better than the baseline and red clearly worse."
 
 def sections(scored: Scored, metrics: dict[str, Any]) -> Iterator[Section]:
     """What a reader needs first comes first."""
-    yield from (_regression if scored.is_regression else _classification)(scored, metrics)
+    overview, *rest = (_regression if scored.is_regression else _classification)(scored, metrics)
+    yield from (overview, *scored.sections, *rest)
     title = MEASURES[next(iter(metrics["best_baseline"]))].title
     if metrics["subgroups"]:
         extras = ("bias", "percentage_error") if scored.is_regression else ()

@@ -1,6 +1,7 @@
 """Consecutive samples of a signal, for work that goes through a record a part at a time."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,15 @@ class Piece:
     @classmethod
     def of(cls, signal: Signal) -> "Piece":
         return cls(signal.values, signal.rate, 0, None if signal.rate else signal.times)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
+        """Consecutive pieces as one."""
+        head = pieces[0]
+        if len(pieces) == 1:
+            return head
+        stamps = None if head.rate else np.concatenate([each.times for each in pieces])
+        return cls(np.concatenate([each.values for each in pieces]), head.rate, head.first, stamps)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -53,5 +63,4 @@ class Piece:
     def followed_by(self, later: "Piece") -> "Piece":
         if not len(self):
             return Piece(later.values, self.rate, self.first, later.stamps)
-        stamps = None if self.rate else np.concatenate([self.times, later.times])
-        return Piece(np.concatenate([self.values, later.values]), self.rate, self.first, stamps)
+        return Piece.joined([self, later])

@@ -28,7 +28,7 @@ def save_model(
     """Write a model, replacing one of the same kind and leaving any other file alone."""
     folder = Path(folder)
     old = _read_manifest(folder, kind) if (folder / MANIFEST).exists() else None
-    weights = safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()})
+    weights = safetensors.numpy.save({k: np.asarray(x, order="C") for k, x in arrays.items()})
     digest = hashlib.sha256(weights).hexdigest()
     manifest = {"format": kind, "version": version, "sha256": digest, **settings}
     text = json.dumps(manifest, indent=2) + "\n"
@@ -56,6 +56,13 @@ def load_model(
     if hashlib.sha256(weights).hexdigest() != manifest["sha256"]:
         raise ValueError(f"{path} is damaged: it does not match the checksum in {MANIFEST}")
     return manifest, safetensors.numpy.load(weights)
+
+
+def remove_model(folder: Path) -> None:
+    """Remove a saved model's files, if there are any."""
+    (folder / MANIFEST).unlink(missing_ok=True)
+    for path in folder.glob(f"weights-{'[0-9a-f]' * 16}.safetensors"):
+        path.unlink()
 
 
 def _read_manifest(folder: Path, kind: str) -> dict[str, Any]:

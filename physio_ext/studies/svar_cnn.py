@@ -37,7 +37,8 @@ from physio_ext.files import check_folder
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.studies.svar_cnn_options import Options
 from physio_ext.studies.svar_cnn_result import OUTPUTS, Fold, Result, Selection
-from physio_ext.training import fit, seeded
+from physio_ext.training.fitting import fit
+from physio_ext.training.seeds import seeded
 
 __all__ = ["OUTPUTS", "Options", "Result", "run", "run_cohort"]
 

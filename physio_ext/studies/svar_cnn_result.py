@@ -18,7 +18,7 @@ from physio_ext.evaluation.verdict import SIMULATED
 from physio_ext.files import csv_bytes, write_files
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.studies.svar_cnn_options import Options
-from physio_ext.training import History
+from physio_ext.training.fitting import History
 
 OUTPUTS = (
     "report.html",

@@ -1,17 +1,20 @@
-"""Fitting networks."""
+"""Fitting networks, and the predictors that they become.
 
-from physio_ext.training import ranks
-from physio_ext.training.fitting import History, fit
-from physio_ext.training.loop import DivergenceError
-from physio_ext.training.losses import binary_cross_entropy, root_mean_squared_error
-from physio_ext.training.seeds import seeded
+Names load on first use, so that predicting does not wait for Lightning.
+"""
 
-__all__ = [
-    "DivergenceError",
-    "History",
-    "binary_cross_entropy",
-    "fit",
-    "ranks",
-    "root_mean_squared_error",
-    "seeded",
-]
+from physio_ext.lazy import loader
+
+_HOMES = {
+    "DivergenceError": "loop",
+    "History": "fitting",
+    "Predictor": "predictor",
+    "Stream": "stream",
+    "binary_cross_entropy": "losses",
+    "fit": "fitting",
+    "ranks": None,
+    "root_mean_squared_error": "losses",
+    "seeded": "seeds",
+}
+__all__ = list(_HOMES)
+__getattr__ = loader(__name__, _HOMES)

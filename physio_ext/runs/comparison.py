@@ -1,0 +1,87 @@
+"""Scoring models and baselines on the same test windows, for a report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from physio_ext.cohorts import Cohort, Split
+from physio_ext.evaluation import Scored, Scores, fit_baselines
+from physio_ext.runs.explanations import explanations
+from physio_ext.training.calibration import Calibrator
+from physio_ext.training.predictor import Predictor
+
+#: For each fold, the scores of its test windows and its threshold.
+Folds = Sequence[tuple[np.ndarray, float | None]]
+
+
+def baseline_scores(
+    splits: Sequence[Split], seed: int, sensitivity: float | None
+) -> dict[str, Scores]:
+    """Each baseline, fitted, calibrated and given a threshold just as a model is."""
+    found: dict[str, list[tuple[np.ndarray, float | None]]] = {}
+    for train, validation, test in splits:
+        labels = validation.windows["label"].to_numpy()
+        for label, baseline in fit_baselines(train, validation, seed).items():
+            calibrator = Calibrator()
+            if not train.task.is_regression:
+                calibrator = Calibrator.of_logits(baseline(validation), labels, sensitivity)
+            found.setdefault(label, []).append((calibrator(baseline(test)), calibrator.threshold))
+    return {label: _pooled(folds) for label, folds in found.items() if len(folds) == len(splits)}
+
+
+def compare(
+    splits: Sequence[Split],
+    models: Mapping[str, Sequence[Predictor]],
+    baselines: Mapping[str, Scores],
+    device: Any,
+    *,
+    is_external: bool = False,
+    notes: Sequence[str] = (),
+    **fields: Any,
+) -> Scored:
+    """`models` holds a predictor for each split. With `is_external`, none saw any of the cohort."""
+    tests = [split.test for split in splits]
+    cohort, task = tests[0], tests[0].task
+    scores = {}
+    for label, predictors in models.items():
+        folds = []
+        for predictor, test in zip(predictors, tests, strict=True):
+            folds.append((predictor.to(device).score_cohort(test), predictor.threshold))
+            predictor.to("cpu")
+        scores[label] = _pooled(folds)
+    names = ["test"] * 3 if is_external else ["training", "validation", "test"]
+    parts: list[tuple[str, Cohort]] = list(zip(names, splits[0], strict=True))
+    windows = [test.windows.assign(fold=0 if is_external else k) for k, test in enumerate(tests)]
+    return Scored(
+        task=task.name,
+        protocol=task.protocol,
+        description=str(task),
+        simulated=cohort.simulated,
+        windows=pd.concat(windows),
+        models=scores,
+        baselines=baselines,
+        records=pd.concat([part.records.assign(split=name) for name, part in parts]),
+        events=pd.concat([test.events for test in tests]),
+        stride=task.stride,
+        horizon=getattr(task, "horizon", None),
+        lead=getattr(task, "lead", None),
+        attrition=cohort.attrition,
+        figures=[
+            figure
+            for label, predictors in models.items()
+            for figure in explanations(
+                label, predictors[0], cohort, scores[label].values[: len(cohort)], len(models)
+            )
+        ],
+        notes=[*notes, *cohort.notes],
+        **fields,
+    )
+
+
+def _pooled(folds: Folds) -> Scores:
+    values = np.concatenate([scores for scores, _ in folds])
+    if folds[0][1] is None:
+        return Scores(values)
+    return Scores(values, np.concatenate([np.full(len(scores), cut) for scores, cut in folds]))

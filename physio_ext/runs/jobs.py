@@ -1,0 +1,204 @@
+"""Training one model on some splits, in a folder from which it can resume.
+
+The folder's `plan.json` says what is being trained. Each fold is saved when it is finished, and
+the predictor of all folds last.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from torch import nn
+
+from physio_ext.cohorts import Split
+from physio_ext.files import check_folder, write_whole
+from physio_ext.models.storage import MANIFEST, remove_model
+from physio_ext.training import ranks
+from physio_ext.training.learning import CHECKPOINTS, learn
+from physio_ext.training.loop import DivergenceError
+from physio_ext.training.names import LABELS, SVAR_CNN, checked_name
+from physio_ext.training.networks import create_network
+from physio_ext.training.predictor import Predictor
+from physio_ext.training.recipes import Recipe
+from physio_ext.training.seeds import seeded
+
+PLAN, _FORMAT = "plan.json", "physio_ext.train 1"
+_PACKAGES = ("physio-ext", "torch", "lightning", "numpy", "scipy", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model with its recipe and splits. Without a `folder`, nothing is written."""
+
+    model: str | nn.Module
+    recipe: Recipe
+    splits: Sequence[Split]
+    folder: Path | None
+
+    @classmethod
+    def of(
+        cls, model: str | nn.Module, splits: Sequence[Split], folder: Path | None, **options: Any
+    ) -> "Job":
+        name = None if isinstance(model, nn.Module) else checked_name(model)
+        recipe = Recipe.of(name, splits[0].train.task, **options)
+        return cls(
+            name or model,
+            replace(recipe, fine_tune=recipe.fine_tune and name == SVAR_CNN),
+            splits,
+            folder,
+        )
+
+    @property
+    def label(self) -> str:
+        return LABELS[self.model] if isinstance(self.model, str) else type(self.model).__name__
+
+    def check(self, overwrite: bool, with_model: bool = True) -> None:
+        """Raise, before anything is trained, if the model or the folder will not do."""
+        if with_model:
+            with seeded(0):
+                create_network(self.model, self.splits[0].train.task, self.recipe.settings)
+        if self.folder is not None:
+            check_folder(self.folder, ())
+            check_plan(self.folder, self._plan, overwrite)
+
+    def run(self, device: str | None, progress: bool, title: str = "") -> list[Predictor]:
+        """Each fold's predictor. What the folder holds of another plan is removed."""
+        if self.folder is not None:
+            ranks.barrier()  # Every rank has checked the folder before the first changes it.
+            if ranks.rank() == 0 and _read_plan(self.folder) != self._plan:
+                remove_run(self.folder)
+                self.folder.mkdir(parents=True, exist_ok=True)
+                write_whole(self.folder / PLAN, json.dumps(self._plan, indent=2).encode())
+            ranks.barrier()
+        numbers = range(len(self.splits))
+        return [self._fold(number, device, progress, title or self.label) for number in numbers]
+
+    def finish(self, folds: Sequence[Predictor]) -> Predictor:
+        """The predictor of the whole run."""
+        if len(folds) == 1:
+            return folds[0]
+        predictor = Predictor.combined(folds, self._provenance | {"folds": len(folds)})
+        if self.folder is not None and ranks.rank() == 0:
+            predictor.save(self.folder)
+        return predictor
+
+    def _fold(self, number: int, device: str | None, progress: bool, title: str) -> Predictor:
+        folder, n_folds = self.folder, len(self.splits)
+        if folder is not None and n_folds > 1:
+            folder /= f"fold-{number + 1}"
+        is_done = folder is not None and (folder / MANIFEST).exists()
+        if progress and ranks.rank() == 0:
+            fold = f", fold {number + 1} of {n_folds}" * (n_folds > 1)
+            done = ": already trained" * is_done
+            Console(stderr=True, markup=False, highlight=False).print(f"{title}{fold}{done}")
+        if folder is not None and is_done:
+            own = self.model if isinstance(self.model, nn.Module) else None
+            return Predictor.load(folder, module=own)
+        train, validation, _ = self.splits[number]
+        try:
+            predictor = learn(
+                self.model,
+                train,
+                validation,
+                self.recipe,
+                folder=folder,
+                device=device,
+                progress=progress,
+            )
+        except DivergenceError:  # Resuming would only diverge again.
+            _remove_checkpoints(folder)
+            raise
+        predictor = replace(predictor, provenance=self._provenance | dict(predictor.provenance))
+        if folder is not None and ranks.rank() == 0:
+            predictor.save(folder)
+        _remove_checkpoints(folder)
+        return predictor
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self.recipe), default=lambda number: number.item()))
+
+    @cached_property
+    def _provenance(self) -> dict[str, Any]:
+        cohort = self.splits[0].train
+        return {"options": self._options, "simulated": cohort.simulated, "versions": versions()}
+
+    @cached_property
+    def _plan(self) -> dict[str, Any]:
+        parts = [[part.fingerprint for part in split] for split in self.splits]
+        cohort = _digest(json.dumps([self.splits[0].train.task.to_json(), parts]).encode())
+        # A module's initial weights are left out, since a script that is run again draws others.
+        model = self.model if isinstance(self.model, str) else repr(self.model)
+        return {"format": _FORMAT, "model": model, "cohort or split": cohort, **self._options}
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def check_plan(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
+    """Raise if carrying out a plan in a folder would cost anything that is there."""
+    old = _read_plan(folder)
+    results = [each / name for each in _parts(folder) for name in (MANIFEST, *CHECKPOINTS)]
+    results = [path for path in results if path.exists()]
+    if results and old is None:
+        raise FileExistsError(f"{results[0]} is not from train; move it or choose another folder")
+    if results and old and old != plan and not overwrite:
+        changed = [key for key, value in plan.items() if old.get(key) != value]
+        raise FileExistsError(
+            f"{folder} holds a run that differs in {', '.join(changed)}; "
+            "choose another folder, or replace it with overwrite=True"
+        )
+
+
+def check_no_run(folder: Path) -> None:
+    if (folder / PLAN).exists():
+        raise FileExistsError(f"{folder} holds a run and its report; choose another folder")
+
+
+def remove_run(folder: Path) -> None:
+    """Remove the models and checkpoints of an earlier plan, and nothing else."""
+    if _read_plan(folder) is None:
+        return
+    for each in _parts(folder):
+        remove_model(each)
+        _remove_checkpoints(each)
+        if each != folder:
+            with suppress(OSError):
+                each.rmdir()
+    (folder / PLAN).unlink()
+
+
+def _parts(folder: Path) -> list[Path]:
+    return [folder, *folder.glob("fold-[0-9]*/")]
+
+
+def _read_plan(folder: Path) -> dict[str, Any] | None:
+    path = folder / PLAN
+    if not path.exists():
+        return None
+    with suppress(ValueError, KeyError, TypeError):
+        if (plan := json.loads(path.read_bytes()))["format"] == _FORMAT:
+            return plan
+    raise FileExistsError(f"{path} is damaged or not from train; move it or choose another folder")
+
+
+def _remove_checkpoints(folder: Path | None) -> None:
+    for name in CHECKPOINTS if folder is not None and ranks.rank() == 0 else ():
+        assert folder is not None
+        (folder / name).unlink(missing_ok=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
