@@ -17,14 +17,15 @@ if TYPE_CHECKING:
 Given = dict[str, Any]
 Text = str | None
 
+_COLUMNS = "record", "subject", "time", "channel", "value"
 # The flag that sets each keyword argument that an error may name.
-_FLAGS = {f"{name}=": f"--{name}-column=" for name in ("record", "time", "channel", "value")}
+_FLAGS = {f"{name}=": f"--{name}-column=" for name in _COLUMNS}
 _FLAGS |= {
     keyword: f"--{keyword.replace('_', '-')}"
     for keyword in (
         *("time_unit", "time_format", "event_time_unit", "event_time_format", "id_column="),
         *("patient_column=", "decimal=", "encoding=", "male=", "clinical=", "outcomes="),
-        *("events=", "demographics="),
+        *("events=", "demographics=", "outcome_column=", "acuity_column="),
     )
 }
 _HINT = re.compile(f"(?<= )({'|'.join(_FLAGS)})")
@@ -67,6 +68,7 @@ def command(
 
 def table_options(
     record_column: Annotated[Text, Option(help="Record names in a table.")] = None,
+    subject_column: Annotated[Text, Option(help="Patient ids in a table.")] = None,
     time_column: Annotated[Text, Option(help="Times in a table.")] = None,
     time_unit: Annotated[Text, Option(help="Of elapsed times: ms, s, min, h or d.")] = None,
     time_format: Annotated[Text, Option(help="A strptime format, unix or excel.")] = None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from physio_ext.cohorts.clinical import Joined
+from physio_ext.cohorts.durations import counted
 
 Row = tuple[str, str, int, int]  # A filter, its unit, and how many it removed and left.
 
@@ -58,7 +59,7 @@ class Attrition:
         others = "".join(f"; before it, {row[0]!r} removed {row[2]:,}" for row in earlier[::-1])
         example = next((why[1] for _, why in sorted(self._aside.items()) if why[0] == reason), "")
         return (
-            f"the cohort is empty: the filter {reason!r} removed the last {removed:,} {unit}"
+            f"the cohort is empty: the filter {reason!r} removed the last {counted(removed, unit)}"
             f"{f' ({example})' if example else ''}{others}"
         )
 

@@ -3,13 +3,11 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterable, Mapping
+from contextlib import closing, suppress
 from numbers import Integral
 from typing import Any
 
-from joblib import Parallel, cpu_count, delayed
 from rich.console import Console
 from rich.progress import track
 
@@ -17,17 +15,17 @@ from physio_ext.cohorts import store
 from physio_ext.cohorts.attrition import Attrition
 from physio_ext.cohorts.clinical import Joined, Tables, join
 from physio_ext.cohorts.cohort import Cohort
-from physio_ext.cohorts.extraction import Extract, extract, task_needs
+from physio_ext.cohorts.extraction import UNREADABLE, Aside, Extract, extract, task_needs
 from physio_ext.cohorts.inputs import STATIC
 from physio_ext.cohorts.recordings import PathLike, Recording, Sources, find_recordings
+from physio_ext.cohorts.scheduling import run_all
 from physio_ext.cohorts.simulator import MARKER
 from physio_ext.cohorts.tasks import Task, create_task
 from physio_ext.io.channels import WAVES, Aliases, same_unit
 from physio_ext.io.sheet import local_path
 
-_MOST_JOBS = 8  # By default. Each holds a whole record, and one disk takes their output.
-_WORTH_PROCESSES = 2**28  # Bytes of source files. Starting the workers takes a second or two.
-_RECORDS_A_JOB = 32  # In one round. It bounds the results that can wait for a slow disk.
+_RULES = 1  # Raise it when cleaning or labelling changes, so that stored records are redone.
+_NO_PATIENTS = "No patient ids were found, so each record is taken to be another patient."
 
 
 def build(
@@ -56,6 +54,7 @@ def build(
     """
     tables = Tables.taken_from(options)
     spec = create_task(task, **options)
+    tables.check_use(task)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be a number of jobs or -1, got {n_jobs!r}")
     folder = local_path(out)
@@ -66,31 +65,39 @@ def build(
 
     attrition = Attrition(len(recordings), joined)
     keys, sizes = {}, {}
+    shared = repr((store.VERSION, _RULES, spec, aliases))
     for each in recordings:
         facts = joined.facts[each.name]
+        if each.fault:
+            attrition.set_aside(each.name, UNREADABLE, each.fault)
+            continue
         if reason := spec.unlabelled(facts) or ("no patient id" if facts.patient is None else None):
             attrition.set_aside(each.name, reason)
             continue
         fingerprint, sizes[each.name] = each.fingerprint()
-        recipe = repr((store.VERSION, each.name, fingerprint, spec, facts, aliases))
+        recipe = repr((shared, each.name, fingerprint, facts))
         keys[each.name] = hashlib.sha256(recipe.encode()).hexdigest()[:32]
 
     existed = folder.exists()
     with store.writing(folder, set(keys.values())) as writer:
-        todo = [each for each in recordings if each.name in keys]
-        todo = [each for each in todo if keys[each.name] not in writer.done]
-        is_large = sum(sizes[each.name] for each in todo) > _WORTH_PROCESSES
-        results = _extract_all(todo, spec, joined, aliases, n_jobs, is_large)
+        jobs = [
+            (sizes[each.name], (each, spec, joined.facts[each.name], aliases))
+            for each in recordings
+            if each.name in keys and keys[each.name] not in writer.done
+        ]
         console = Console(stderr=True)
-        if console.is_terminal if progress is None else progress:
-            results = iter(track(results, "Records", len(todo), console=console))
-        for name, result in results:
-            if isinstance(result, Extract):
-                writer.add(keys[name], result)
-            else:
-                attrition.set_aside(name, *result)
+        hidden = not (console.is_terminal if progress is None else progress)
+        with closing(run_all(_named, jobs, n_jobs)) as results:
+            bar = results if hidden else track(results, "Records", len(jobs), console=console)
+            for name, result in bar:
+                if isinstance(result, Aside) and result.reason == UNREADABLE:
+                    attrition.set_aside(name, *result)  # Not stored: it may work next time.
+                else:
+                    writer.add(keys[name], result)
 
         entries = {name: writer.done[key] for name, key in keys.items() if key in writer.done}
+        for name in [name for name, entry in entries.items() if "aside" in entry]:
+            attrition.set_aside(name, *entries.pop(name)["aside"])
         saved = spec.to_json()
         _agree_on_units(saved, entries, attrition)
         kept = attrition.count_windows(entries)
@@ -105,7 +112,7 @@ def build(
             {
                 "task": saved,
                 "simulated": _is_simulated(recordings),
-                "notes": [] if joined.patients_known else [_NO_PATIENTS],
+                "notes": _notes(spec, tables, joined),
                 "acuity_name": tables.acuity_column or "",
                 "attrition": attrition.rows(),
                 "excluded": attrition.excluded(),
@@ -115,7 +122,11 @@ def build(
     return Cohort(folder)
 
 
-_NO_PATIENTS = "No patient ids were found, so each record is taken to be another patient."
+def _notes(task: Task, tables: Tables, joined: Joined) -> list[str]:
+    notes = [] if joined.patients_known else [_NO_PATIENTS]
+    if task.name == "mortality" and tables.outcome_column != Tables.outcome_column:
+        notes.append(f"The outcome is the column {tables.outcome_column!r}.")
+    return notes
 
 
 def _check_labels(task: Task, joined: Joined) -> None:
@@ -125,23 +136,7 @@ def _check_labels(task: Task, joined: Joined) -> None:
         raise ValueError("injection needs drug times: give MIMIC's tables as clinical=, or events=")
 
 
-def _extract_all(
-    recordings: Sequence[Recording],
-    task: Task,
-    joined: Joined,
-    aliases: Aliases | None,
-    n_jobs: int | None,
-    is_large: bool,
-) -> Iterator[tuple[str, Extract | tuple[str, str]]]:
-    jobs = (delayed(_named)(each, task, joined.facts[each.name], aliases) for each in recordings)
-    n_jobs = min(cpu_count(), _MOST_JOBS) if n_jobs is None else n_jobs
-    prefer = "processes" if is_large else "threads"
-    with Parallel(n_jobs, prefer=prefer, return_as="generator_unordered", max_nbytes=None) as run:
-        while round_of_jobs := list(islice(jobs, _RECORDS_A_JOB * max(n_jobs, _MOST_JOBS))):
-            yield from run(round_of_jobs)
-
-
-def _named(recording: Recording, *arguments: Any) -> tuple[str, Extract | tuple[str, str]]:
+def _named(recording: Recording, *arguments: Any) -> tuple[str, Extract | Aside]:
     return recording.name, extract(recording, *arguments)
 
 

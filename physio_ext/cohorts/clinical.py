@@ -19,11 +19,18 @@ from physio_ext.io.sheet import Source, local_path
 
 _NUMBERS = [each.name for each in fields(Facts) if each.type is float]
 _INJECTED = ("start", "bolus")
+_DESCRIBES = {
+    **dict.fromkeys(("outcome_column", "acuity_column"), ("outcomes",)),
+    **dict.fromkeys(("event_time_unit", "event_time_format"), ("events",)),
+    "patient_column": ("demographics", "outcomes"),
+    "id_column": ("demographics", "outcomes", "events"),
+    "male": ("demographics",),
+}
 
 
 @dataclass(frozen=True)
 class Tables:
-    """Where the clinical facts are. `px.cohorts.build` describes each."""
+    """Where the clinical facts are. docs/cohorts.md describes each."""
 
     clinical: PathLike | None = None
     demographics: Source | None = None
@@ -42,10 +49,25 @@ class Tables:
         given = self.clinical, self.demographics, self.outcomes, self.events
         return [local_path(x) for x in given if x is not None and not isinstance(x, pd.DataFrame)]
 
+    def check_use(self, task: str) -> None:
+        """Raise for an option that would change nothing, since its user believes otherwise."""
+        given = {x.name for x in fields(self) if getattr(self, x.name) is not x.default}
+        if task != "injection" and (unused := given & {"events", "drugs"}):
+            raise ValueError(f"the {task} task has no option {min(unused)!r}")
+        if self.outcome_column == Tables.outcome_column:
+            given.discard("outcome_column")
+        for name, tables in _DESCRIBES.items():
+            if name in given and not given & set(tables):
+                hint = "; for a table of readings, give subject=" * (name == "patient_column")
+                wanted = " or ".join(f"{table}=" for table in tables)
+                raise ValueError(f"the option {name}= describes a table: give {wanted}{hint}")
+
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Remove the options that name tables from a user's options."""
         given = {each.name: options.pop(each.name, None) for each in fields(cls)}
+        if isinstance(given["drugs"], str):
+            given["drugs"] = [name.strip() for name in given["drugs"].split(",")]
         return cls(**{name: value for name, value in given.items() if value is not None})
 
 
@@ -89,9 +111,10 @@ def join(
     joined, parts, events, keys = Joined(), [], None, pd.Series(list(named), list(named))
     clinical = local_path(tables.clinical) if tables.clinical else _nearby(recordings)
     if clinical and (clinical.is_file() or (clinical / CLINICAL_TABLE).is_file()):
-        parts.append(_by_name(io.read_vitaldb_cases(clinical), named, clinical))
         # Its deaths are right only to the day, so one near the operation may be before or after.
-        parts[0] = parts[0].drop(columns="death", errors="ignore")
+        cases = io.read_vitaldb_cases(clinical).drop(columns="death", errors="ignore")
+        if tables.clinical or (positions(list(named), list(cases.index)) >= 0).any():
+            parts.append(_by_name(cases, named, clinical))
     elif clinical:
         stays = io.read_mimic_stays(clinical)
         extents = [(each.name, each.subject, each.start, each.duration) for each in recordings]
@@ -118,7 +141,7 @@ def join(
         merged.update(part.reindex(columns=_NUMBERS).astype(float))
     patients = _patients(recordings, [part["patient"] for part in parts if "patient" in part])
     unlinked = parts[0]["unlinked"].dropna() if parts and "unlinked" in parts[0] else {}
-    if tables.outcomes is not None or tables.events is not None:
+    if (tables.events if with_drugs else tables.outcomes) is not None:
         unlinked = {}  # Labels then come from the user.
     drugs = _drug_times(events, keys, recordings, tables, joined) if events else {}
     joined.patients_known = bool(patients.notna().any())
@@ -133,7 +156,7 @@ def join(
 
 
 def _nearby(recordings: Sequence[Recording]) -> Path | None:
-    """VitalDB's table beside its cases or one folder up, so that its patients are never split."""
+    """A data set's tables beside its files or one folder up, so that no patient is split."""
     paths = [each.origin for each in recordings if isinstance(each.origin, Path)]
     for folder in paths[0].parents[:2] if paths else ():
         if paths[0].suffix.lower() == ".vital" and (folder / CLINICAL_TABLE).is_file():
@@ -177,7 +200,10 @@ def _events(
     tables: Tables, source_options: Mapping[str, Any], options: dict[str, Any]
 ) -> io.Events:
     assert tables.events is not None
-    times = {"time_unit": tables.event_time_unit, "time_format": tables.event_time_format}
+    times: dict[str, Any] = {
+        "time_unit": tables.event_time_unit,
+        "time_format": tables.event_time_format,
+    }
     if any(map(source_options.get, times)) and not any(times.values()):
         raise ValueError(
             "the recordings' times need explaining, so the events' may too: "
@@ -222,6 +248,9 @@ def _drug_times(
         wanted, reason = table["kind"].isin(_INJECTED), "drug already running"
     else:
         names = [name.casefold() for name in tables.drugs or table["name"].unique()]
+        if absent := set(names) - set(table["name"]):
+            known = ", ".join(sorted(set(table["name"]))[:20])
+            raise ValueError(f"drugs names {min(absent)!r}, but the events are of {known}")
         wanted, reason = table["name"].isin(names), "another drug"
     joined.dropped_events = dropped | {reason: int((~wanted).sum()), "kept": int(wanted.sum())}
     kept = io.Events(table.loc[wanted, ["key", "time"]], labelled=events.labelled)

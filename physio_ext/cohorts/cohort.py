@@ -16,6 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
 from physio_ext.cohorts import store
+from physio_ext.cohorts.durations import counted
 from physio_ext.cohorts.inputs import STATIC, Inputs
 from physio_ext.cohorts.splits import patient_folds, patient_holdout
 from physio_ext.cohorts.tasks import task_from_json
@@ -99,14 +100,13 @@ class Cohort:
         return int(self._counts.sum())
 
     def batch(self, rows: ArrayLike | slice) -> Batch:
-        """Some windows at once, which is much quicker than one by one."""
-        at: Any = rows if isinstance(rows, slice) else np.asarray(rows, np.intp)
-        owners, times = self._owners[at], self._index["time"][at]
-        signals = {}
-        for channel in self.inputs.channels:
-            views, bases = self._views[channel.name]
-            signals[channel.name] = views[bases[owners] + channel.ends(times)]
-        return (signals, self._static[owners]), self._index["label"][at].astype(np.float32)
+        """Some windows at once, by their numbers or a mask: much quicker than one by one."""
+        at: Any = rows
+        if not isinstance(rows, slice):
+            at = np.atleast_1d(rows) if np.size(rows) else slice(0)
+        signals = {name: views[starts[at]] for name, (views, starts) in self._views.items()}
+        labels = self._index["label"][at].astype(np.float32)
+        return (signals, self._static[self._owners[at]]), labels
 
     def __getitems__(self, rows: Sequence[int]) -> list[Batch]:
         (signals, static), labels = self.batch(rows)
@@ -150,8 +150,9 @@ class Cohort:
         labels = f"mean {totals:.1f}" if self.task.is_regression else f"{totals:.1%} positive"
         patients = len({entry["patient"] for entry in self._entries})
         return (
-            f"{self.task}: {len(self):,} windows, {labels}, in {len(self._entries):,} records of "
-            f"{patients:,} {'simulated ' if self.simulated else ''}patients"
+            f"{self.task}: {counted(len(self), 'windows')}, {labels}, in "
+            f"{counted(len(self._entries), 'records')} of "
+            f"{counted(patients, 'simulated patients' if self.simulated else 'patients')}"
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -206,12 +207,16 @@ class Cohort:
 
     @cached_property
     def _views(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """By channel: every run of a window's length, and each record's offset among them."""
+        """By channel: every run of a window's length, and which of them each window is."""
         samples, views = self._mapped("signals"), {}
-        for name, length in self.inputs.lengths.items():
-            places = np.array([[e["signals"][0], *e["channels"][name]] for e in self._entries])
-            start, position, first = places.T
-            views[name] = sliding_window_view(samples, length), start + position - first - length
+        firsts = self._counts.cumsum() - self._counts
+        for channel in self.inputs.channels:
+            name, length = channel.name, self.inputs.lengths[channel.name]
+            # A window starts as far after the one before as it ends, or else where that ended.
+            starts = np.diff(channel.ends(self._index["time"]), prepend=0).clip(0, length).cumsum()
+            bases = np.array([e["signals"][0] + e["channels"][name] for e in self._entries])
+            starts += (bases - starts[firsts])[self._owners]
+            views[name] = sliding_window_view(samples, length), starts
         return views
 
     def _mapped(self, array: str) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Lengths of time, as seconds or as people write them."""
+"""Lengths of time and counts, as numbers or as people write them."""
 
 import math
+import re
 from numbers import Real
 
 import pandas as pd
@@ -17,7 +18,8 @@ def seconds(duration: Duration, name: str, *, zero: bool = False) -> float:
         value = 0.0
     # pandas reads a bare number as nanoseconds, and 1,5h as 15h.
     elif isinstance(duration, str) and duration[-1:].isalpha() and "," not in duration:
-        value = pd.to_timedelta(duration, errors="coerce").total_seconds()
+        days = re.sub(r"(?<![a-z])d(?![a-z])", "D", duration)  # pandas is dropping "d".
+        value = pd.to_timedelta(days, errors="coerce").total_seconds()
     if not (0 < value < math.inf or (zero and value == 0)):
         raise ValueError(f"{name} must be a duration such as 30s, 5min or 8h, got {duration!r}")
     return value
@@ -30,3 +32,8 @@ def spoken(duration: float) -> str:
         if duration >= size and duration % size == 0:
             return f"{duration / size:g} {unit}"
     return f"{duration:g} s"
+
+
+def counted(count: int, things: str) -> str:
+    """A count as "1 record" or "2,000 records"."""
+    return f"{count:,} {things.removesuffix('s') if count == 1 else things}"

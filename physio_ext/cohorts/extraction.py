@@ -1,6 +1,7 @@
 """One recording's windows, labels and cleaned signals."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +16,28 @@ from physio_ext.io.channels import Aliases, NoChannelError
 
 #: What is kept about a window. All but the label are known at its time.
 WINDOW = np.dtype([(name, "<f8") for name in ("time", "label", "map", "map_slope", "cuff")])
+UNREADABLE = "unreadable"
 _CONTEXT = ("map", "sbp", "dbp", "nibp_map")
 
 
 @dataclass
 class Extract:
-    """`signals` holds for each channel the number of its first sample, and the samples."""
+    """`signals` holds each channel's samples that lie in a window, once and in order."""
 
     windows: np.ndarray
-    signals: dict[str, tuple[int, np.ndarray]]
+    signals: dict[str, np.ndarray]
     dropped: dict[str, int]  #: the prediction times that each filter left out, in order
     duration: float
     events: list[float] = field(default_factory=list)
     device: str = ""
     units: dict[str, str] = field(default_factory=dict)
+
+
+class Aside(NamedTuple):
+    """Why a record has no extract: a reason that other records can share, and the detail."""
+
+    reason: str
+    detail: str
 
 
 def needs_of(inputs: Inputs, aliases: Aliases | None = None) -> Needs:
@@ -46,16 +55,17 @@ def task_needs(task: Task, aliases: Aliases | None, until: float | None = None) 
 
 def extract(
     recording: Recording, task: Task, facts: Facts, aliases: Aliases | None
-) -> Extract | tuple[str, str]:
-    """The extract, or why there is none: a reason that other records can share, and the detail."""
+) -> Extract | Aside:
     try:
         return _extract(recording, task, facts, aliases)
     except NoChannelError as error:
-        return f"no {error.channel}", str(error)
+        return Aside(f"no {error.channel}", str(error))
     except UnsuitableError as error:
-        return error.reason, str(error)
-    except (ValueError, OSError, MemoryError) as error:
-        return "unreadable", str(error) or type(error).__name__
+        return Aside(error.reason, str(error))
+    except (ValueError, OSError) as error:
+        return Aside(UNREADABLE, str(error))
+    except Exception as error:  # Whatever one file does to a parser, the other thousands go on.
+        return Aside(UNREADABLE, f"{recording.name}: {error!r}")
 
 
 def _extract(recording: Recording, task: Task, facts: Facts, aliases: Aliases | None) -> Extract:
@@ -84,13 +94,23 @@ def _extract(recording: Recording, task: Task, facts: Facts, aliases: Aliases | 
     windows["cuff"] = Readings.cuff(record).current(times)
     stored = {}
     for channel in inputs.channels if len(times) else ():
-        first = int(channel.ends(times[0])) - inputs.lengths[channel.name]
-        values = cut(signals[channel.name], first, int(channel.ends(times[-1])))
+        ends, length = channel.ends(times), inputs.lengths[channel.name]
+        first = int(ends[0]) - length
+        values = cut(signals.pop(channel.name), first, int(ends[-1]))
         for end, seconds in task.stretches(times) if inputs.imputation else ():
             stop = int(channel.ends(end)) - first
             part = values[max(stop - round(seconds * channel.rate), 0) : stop]
             part[:] = impute(part, str(inputs.imputation))
-        stored[channel.name] = first, values
+        stored[channel.name] = _in_windows(values, ends - first, length)
     units = {s.name: found.unit for s in inputs.sources if (found := find(record, s)) is not None}
     events = labels.events.tolist()
     return Extract(windows, stored, dropped, record.duration, events, labels.device, units)
+
+
+def _in_windows(values: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:
+    """Without what lies between windows: two thirds of a wave, at 20 s a minute."""
+    (breaks,) = np.nonzero(ends[1:] - ends[:-1] > length)
+    if not len(breaks):
+        return values
+    starts, stops = [0, *(ends[breaks + 1] - length).tolist()], [*ends[breaks].tolist(), None]
+    return np.concatenate([values[start:stop] for start, stop in zip(starts, stops, strict=True)])

@@ -34,7 +34,9 @@ class Readings:
         faults = arterial_faults(record) if mask else {}
         numeric, wave = signals["map"], signals["abp"]
         if numeric is not None and not np.isnan(numeric.values).all():
-            times, values = numeric.times, np.where(faults.get("map", 0), np.nan, numeric.values)
+            given = ~np.isnan(numeric.values)  # A table may have rows more often than pressures.
+            values = np.where(faults.get("map", 0), np.nan, numeric.values)[given]
+            times = numeric.times[given]
         elif wave is not None and is_wave(wave.rate):
             values = _wave_means(wave, faults.get("abp"))
             times = np.arange(1.0, len(values) + 1)

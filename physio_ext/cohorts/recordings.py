@@ -4,16 +4,16 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from physio_ext.io import Record, find_records, read_table, wfdb_records
-from physio_ext.io.channels import NoChannelError, matching
+from physio_ext.io.channels import WAVES, NoChannelError, describe, matching
 from physio_ext.io.reading import find_tables, is_recording, naming, read_recording
 from physio_ext.io.selection import Selection
 from physio_ext.io.sheet import local_path
@@ -35,6 +35,7 @@ class Needs(Selection):
     line: bool = False
 
     def choose(self, sources: Mapping[str, bool]) -> list[str]:
+        @cache
         def found(name: str) -> list[str]:
             return matching(name, sources, self.aliases)
 
@@ -65,6 +66,7 @@ class Recording:
     duration: float = 0.0
     table_options: Mapping[str, Any] | None = None
     table: Path | None = None  #: that a record in memory was read from
+    fault: str = ""  #: why not even those three could be read
 
     @property
     def path(self) -> Path | None:
@@ -86,7 +88,8 @@ class Recording:
     def _read_pair(self, waves: Path, numerics: Path, needs: Needs) -> Record:
         """Both records on the waves' clock. The waves are opened only for what the other lacks."""
         names = [*(needs.channels or ()), *needs.optional]
-        record = read_recording(numerics, Needs((), names, aliases=needs.aliases))
+        slow = [name for name in names if name not in WAVES]  # Both have a RESP, and may an ABP.
+        record = read_recording(numerics, Needs((), slow, aliases=needs.aliases))
         assert record.start is not None
         assert self.start is not None
         shift = (record.start - self.start).total_seconds()
@@ -95,12 +98,20 @@ class Recording:
             for s in record.values()
         }
         present = dict.fromkeys(signals, False)
-        lacking = [name for name in names if not matching(name, present, needs.aliases)]
+        lacking = [
+            name for name in names if name in WAVES or not matching(name, present, needs.aliases)
+        ]
         required = [name for name in needs.channels or () if name in lacking]
         needs_wave = needs.line and "map" in lacking
-        if required or needs_wave:
+        if required or needs_wave or any(x in WAVES or not describe(x).name for x in lacking):
             rest = replace(needs, channels=required, optional=lacking, line=needs_wave)
-            signals |= {s.source_name: s for s in read_recording(waves, rest).values()}
+            for wave in read_recording(waves, rest).values():
+                if (namesake := signals.get(wave.source_name)) is not None:
+                    name = describe(wave.source_name, False, needs.aliases).name or "numeric"
+                    signals[name] = unchecked_signal(
+                        namesake.values, namesake.times, None, namesake.unit, name
+                    )
+                signals[wave.source_name] = wave
         return needs.record(self.name, signals.values(), self.start, self.subject)
 
     def files(self) -> list[Path]:
@@ -109,7 +120,7 @@ class Recording:
         return [file for part in parts for file in part if file.exists()]
 
     def fingerprint(self) -> tuple[str, int]:
-        """What changes whenever the recording does; and its size in bytes if it is in files."""
+        """What changes whenever the recording does; and its size in bytes."""
         digest, size = hashlib.sha256(), 0
         for file in self.files():
             stat = file.stat()
@@ -120,6 +131,7 @@ class Recording:
             digest.update(
                 signal.values.tobytes() + (b"" if signal.rate else signal.times.tobytes())
             )
+            size += signal.values.nbytes
         names = list(self.origin) if isinstance(self.origin, Record) else self.table_options
         digest.update(repr(names).encode())
         return digest.hexdigest(), size
@@ -166,11 +178,14 @@ def find_recordings(
             others = {each.resolve() for each in ignore}
             for table in [] if files else find_tables(path):
                 if table.resolve() not in others:
-                    name = Path(table.name.removesuffix(".gz")).stem
-                    found.append(Recording(name, table.absolute(), table_options=options))
+                    found.append(_in_table(table.absolute(), needs, options))
         elif path or isinstance(item, pd.DataFrame):
             optional = [*needs.optional, *["abp"] * needs.line]
-            wanted = {"channels": needs.channels, "optional": optional, "aliases": needs.aliases}
+            wanted: dict[str, Any] = {
+                "channels": needs.channels,
+                "optional": optional,
+                "aliases": needs.aliases,
+            }
             records = read_table(path or item, **options | wanted)
             found += [
                 replace(_in_memory(*each), table=path and path.absolute())
@@ -190,6 +205,18 @@ def _in_memory(name: str, record: object) -> Recording:
     return Recording(name, record, None, record.subject, record.start, record.duration)
 
 
+def _in_table(path: Path, needs: Needs, options: Mapping[str, Any]) -> Recording:
+    """A table has no header, so it is read for its patient and its start, and then let go."""
+    found = Recording(Path(path.name.removesuffix(".gz")).stem, path, table_options=options)
+    try:
+        record = found.read(
+            Needs((), [*(needs.channels or ()), *needs.optional], 0, None, needs.aliases)
+        )
+    except (ValueError, OSError) as error:
+        return replace(found, fault=str(error))
+    return replace(found, subject=record.subject, start=record.start, duration=record.duration)
+
+
 def _in_files(paths: list[Path]) -> list[Recording]:
     found = {}
     for path in paths:
@@ -197,8 +224,11 @@ def _in_files(paths: list[Path]) -> list[Recording]:
             raise FileNotFoundError(f"{path}: no such file")
         found[path] = Recording(path.stem, path)
         if path.suffix == ".hea":
-            with suppress(ValueError, OSError):  # Reading it will give the reason.
-                found[path] = Recording(path.stem, path, None, *wfdb_records.extent(path))
+            try:
+                with naming(path):
+                    found[path] = Recording(path.stem, path, None, *wfdb_records.extent(path))
+            except (ValueError, OSError) as error:
+                found[path] = Recording(path.stem, path, fault=str(error))
     for path, waves in list(found.items()):
         beside = path.with_name(f"{path.stem}n.hea")
         if beside not in found and waves.start and beside.is_file():

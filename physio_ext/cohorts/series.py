@@ -92,7 +92,7 @@ class SeriesCohort:
             acuity_name=cohort.acuity_name,
             step=1 / rates.pop(),
             excluded=cohort.excluded.set_index("record")["reason"].to_dict(),
-            source=str(cohort.task),
+            source=" ".join([f"{cohort.task}.", *cohort.notes]).removesuffix("."),
             protocol=cohort.task.protocol,
             simulated=cohort.simulated,
         )

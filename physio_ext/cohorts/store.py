@@ -5,20 +5,21 @@ loses at most the records in progress. `cohort.json` is written last and in one 
 earlier cohort in the folder stays whole.
 """
 
+import errno
 import fcntl
 import json
 import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from physio_ext.cohorts.extraction import WINDOW, Extract
+from physio_ext.cohorts.extraction import WINDOW, Aside, Extract
 from physio_ext.files import write_whole
 
 FORMAT, VERSION = "physio_ext.Cohort", 1
@@ -141,19 +142,21 @@ class Writer:
         for key, (data, entry) in reusable.items():
             if key not in self.done:
                 self._append(entry, {array: data.blocks(entry, array) for array in ARRAYS})
-        self.reused = len(self.done)
 
-    def add(self, key: str, extract: Extract) -> None:
+    def add(self, key: str, extract: Extract | Aside) -> None:
+        if isinstance(extract, Aside):
+            self._append({"key": key, "aside": extract}, dict.fromkeys(ARRAYS, ()))
+            return
         entry: Entry = vars(extract) | {"key": key, "channels": {}}
         entry["label_sum"] = float(extract.windows["label"].sum())
         position = 0
-        for name, (first, values) in extract.signals.items():
-            entry["channels"][name] = [position, first]
+        for name, values in extract.signals.items():
+            entry["channels"][name] = position
             position += len(values)
-        signals = (np.ascontiguousarray(x, ARRAYS["signals"]) for _, x in extract.signals.values())
+        signals = (np.ascontiguousarray(x, ARRAYS["signals"]) for x in extract.signals.values())
         self._append(entry, {"signals": signals, "windows": [extract.windows.tobytes()]})
 
-    def _append(self, entry: Entry, arrays: dict[str, Iterable[Any]]) -> None:
+    def _append(self, entry: Entry, arrays: Mapping[str, Iterable[Any]]) -> None:
         entry = entry.copy()
         for array, blocks in arrays.items():
             file, size, checksum = self._files[array], ARRAYS[array].itemsize, 0
@@ -197,10 +200,23 @@ def check_target(folder: Path) -> None:
 
 
 @contextmanager
+def _naming(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        advice = "make room and run it again, which keeps the finished records"
+        raise OSError(
+            error.errno, f"cannot write to {folder}: {error.strerror}; {advice}"
+        ) from None
+
+
+@contextmanager
 def writing(folder: Path, keys: set[str]) -> Iterator[Writer]:
     """A writer that keeps whatever the folder already has of the records with these keys."""
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
+    with _naming(folder), ExitStack() as stack:
         handle = os.open(folder, os.O_RDONLY)
         stack.callback(os.close, handle)
         try:

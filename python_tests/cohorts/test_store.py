@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import resource
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 import physio_ext as px
-from physio_ext.cohorts import building, store
+from physio_ext.cohorts import building, extraction, scheduling, store
 from small_cohorts import minutes, patients, removed, wandering
 
 
@@ -43,6 +44,7 @@ def again(source, tmp_path, monkeypatch):
 
     again.stop_at = None
     monkeypatch.setattr(building, "extract", counted)
+    monkeypatch.setattr(scheduling, "_A_BATCH", 0)
     return again
 
 
@@ -61,6 +63,17 @@ def test_signals_are_stored_once(again):
     assert len(cohort) > 800
 
 
+@pytest.mark.parametrize("stride", [1, 3, 7])
+def test_windows_are_right_whether_they_overlap_abut_or_lie_apart(build, stride):
+    records = patients(3)
+    cohort = build("hypotension", records, channels="hr,map", window="3min", stride=60 * stride)
+    for part in cohort, cohort.select(["p1", "p2"]):
+        ends = zip(part.windows["record"], (part.windows["time"] // 60).astype(int), strict=True)
+        expected = [records[name]["map"].values[end - 2 : end + 1] for name, end in ends]
+        assert_array_equal(part.batch(slice(None))[0][0]["map"], np.float32(expected))
+    assert data_files(cohort)[1].stat().st_size <= len(cohort) * 2 * 3 * 4
+
+
 def test_an_unchanged_source_is_not_read_again(again):
     first = content(again())
     assert content(again()) == first
@@ -72,7 +85,7 @@ def test_changed_added_and_removed_records_are_noticed(again, source, build):
     shutil.copy(source / "r00.csv", source / "r01.csv")
     (source / "r02.csv").rename(source / "new.csv")
     cohort = again()
-    assert again.read == ["new", "r01"]
+    assert sorted(again.read) == ["new", "r01"]
     fresh = build("hypotension", source, channels="map")
     assert content(cohort) == content(fresh)
     sizes = [[file.stat().st_size for file in data_files(each)[1:]] for each in (cohort, fresh)]
@@ -118,6 +131,33 @@ def test_a_bad_record_is_set_aside_with_its_reason(again, source):
     assert "line 3, column 'map': 'eighty'" in cohort.excluded["detail"][0]
     totals = cohort.attrition.groupby("unit")["left"].last()
     assert (totals["records"], totals["windows"]) == (4, len(cohort))
+
+
+def test_an_unsuitable_record_is_remembered_and_an_unreadable_one_is_tried_again(
+    again, source, monkeypatch
+):
+    def clean(record, *arguments, clean=extraction.clean):
+        return [][0] if record.name == "r03" else clean(record, *arguments)
+
+    (source / "r02.csv").write_text("time,hr\n0,80\n60,82\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(extraction, "clean", clean)
+        assert again().excluded["reason"].tolist() == ["no map", "unreadable"]
+    assert again().excluded["reason"].tolist() == ["no map"]
+    assert again.read == ["r03"]
+
+
+def test_a_full_disk_is_named_and_costs_only_the_unfinished_records(again, source, build):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"cannot write to .*cohort: .*run it again"):
+            again()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    cohort = again()
+    assert 0 < len(again.read) < 6
+    assert content(cohort) == content(build("hypotension", source, channels="map"))
 
 
 def test_other_files_are_never_touched(again, tmp_path):
@@ -214,6 +254,22 @@ def test_records_that_any_table_takes_for_one_patient_are_one(build):
     cohort = build("hypotension", records, channels="map", demographics=people)
     assert cohort.records["patient"].tolist() == ["1", "1", "1", "3"]
     assert removed(cohort)["no patient id"] == 1
+
+
+def test_tables_in_a_folder_name_their_patients(again, source):
+    for number, path in enumerate(sorted(source.iterdir())):
+        pd.read_csv(path).assign(subject_id=number // 3).to_csv(path, index=False)
+    (source / "r05.csv").write_text("")
+    cohort = again()
+    assert cohort.records["patient"].tolist() == ["0", "0", "0", "1", "1"]
+    assert cohort.excluded["reason"].tolist() == ["unreadable"]
+
+
+def test_a_mask_picks_windows(again):
+    cohort = again()
+    positive = cohort.windows["label"] == 1
+    assert cohort.batch(positive)[1].tolist() == [1] * positive.sum()
+    assert cohort.batch([])[0][0]["map"].shape == (0, 30)
 
 
 def test_without_patient_ids_the_cohort_says_so(again):

@@ -7,6 +7,7 @@ import physio_ext as px
 from small_cohorts import minutes, removed, wandering
 
 NAN = np.nan
+DOPAMINE = pd.DataFrame({"record": ["a"], "time": 600, "drug": "Dopamine"})
 SHORT = {"channels": "map", "window": "3min"}
 
 
@@ -61,6 +62,13 @@ def test_hourly_charting_observes_nothing(build):
     record = px.Record.from_arrays({"map": wandering(48)}, rate=1 / 3600)
     with pytest.raises(ValueError, match="the filter 'outcome not observed' removed the last 47"):
         build("hypotension", record, **SHORT)
+
+
+def test_a_pressure_on_every_sixtieth_row_is_a_minute_pressure(build):
+    pressure = np.full(2400, NAN)
+    pressure[::60] = with_low(40, (20, 22))
+    record = px.Record.from_arrays({"map": pressure}, rate=1)
+    assert positives(build("hypotension", record, **SHORT)) == [15, 16, 17, 18, 19]
 
 
 def test_a_flat_line_at_a_low_level_is_not_hypotension(build):
@@ -134,6 +142,13 @@ def test_stroke_volume_index_and_its_filter(build):
         "stroke volume outside 20 to 200 mL": 10,
     }
     assert cohort.records["device"].tolist() == ["Vigileo"]
+
+
+def test_a_unit_is_not_taken_for_a_device(build):
+    record = minutes(**{"CO [L/min]": wandering(9, level=5), "hr": wandering(9)})
+    people = pd.DataFrame({"record": ["a"], "height": [180], "weight": [80]})
+    cohort = build("stroke-volume", record, channels="hr", window="1min", demographics=people)
+    assert cohort.records["device"].tolist() == [""]
 
 
 def injected(build, times, values=None, **options):
@@ -214,13 +229,21 @@ def test_a_scores_lone_negative_value_means_unknown(build):
         ("hypotension", {"group": 5}, "the hypotension task has no option 'group'"),
         ("hypotension", {"channels": "map,MAP"}, "each channel once"),
         ("hypotension", {"channels": "V@fast"}, "cannot read the channel 'V@fast'"),
-        ("hypotension", {"channels": "hr"}, "the filter 'no hr' removed the last 1 records"),
+        ("hypotension", {"channels": "hr"}, "the filter 'no hr' removed the last 1 record "),
         ("hypotension", {"min_valid": "120%"}, "min_valid must be a share"),
         ("hypotension", {"plausible": {"hr": (1, 2)}}, "'hr', which is not among the channels"),
         ("hypotension", {"plausible": {"map": (2, 1)}}, "range of 'map' must rise"),
         ("hypotension", {"threshold": 150}, "the filter 'MAP already at or under 150' removed"),
         ("hypotension", {"window": "2h"}, "the filter 'no prediction time'"),
         ("hypotension", {"stride": 1e-6}, "over the limit of 16,777,216 a record"),
+        ("hypotension", {"rate": 50}, "rate is for waves, and no channel takes it"),
+        ("hypotension", {"channels": "ecg", "step": 2}, "step is for numerics"),
+        ("hypotension", {"events": "a.csv"}, "the hypotension task has no option 'events'"),
+        ("hypotension", {"patient_column": "who"}, "patient_column= describes a table.*subject="),
+        ("hypotension", {"acuity_column": "saps"}, "acuity_column= describes a table: give outc"),
+        ("stroke-volume", {"channels": "ppg,co"}, "the label is computed from it"),
+        ("injection", {"protocol": "paper", "lead": 60}, "injection protocol has no option 'lead'"),
+        ("injection", {"events": DOPAMINE, "drugs": "dopamin"}, "'dopamin', but the events are of"),
         ("injection", {}, "injection needs drug times"),
         ("mortality", {}, "mortality needs outcomes"),
         ("mortality", {"stride": 60}, "the mortality task has no option 'stride'"),

@@ -25,6 +25,7 @@ class Injection(Task):
     default_channels = ("ecg", "hr", "pulse", "resp_rate", "spo2")
     default_rate = 125.0
     paper_imputation = "spline"
+    not_in_paper = ("stride", "horizon", "lead")
 
     horizon: float = 900.0
     lead: float = duration_or_zero(300.0)

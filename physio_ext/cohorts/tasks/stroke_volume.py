@@ -1,6 +1,7 @@
 """The attention study's regression task."""
 
 import math
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -40,6 +41,10 @@ class StrokeVolume(Task):
     stride: float | None = 20.0
     volume: tuple[float, float] = field(default=(20.0, 200.0), metadata={"parse": _range})
 
+    def __post_init__(self) -> None:
+        if any(source.name == "co" for source in self.inputs.sources):
+            raise ValueError("co cannot be a channel, because the label is computed from it")
+
     def unlabelled(self, facts: Facts) -> str | None:
         return "no height or weight" if math.isnan(facts.height + facts.weight) else None
 
@@ -53,7 +58,7 @@ class StrokeVolume(Task):
             "no cardiac output or heart rate": np.isnan(volume),
             f"stroke volume outside {low:g} to {high:g} mL": (volume < low) | (volume > high),
         }
-        device = record["co"].source_name.rpartition("/")[0]
+        device = re.split(r"[\[(]", record["co"].source_name)[0].rpartition("/")[0]  # Not L/min.
         return Labels(times, volume / surface, filters, device=device)
 
     @property

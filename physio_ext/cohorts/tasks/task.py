@@ -12,6 +12,7 @@ from physio_ext.cohorts.facts import Facts
 from physio_ext.cohorts.inputs import PLAUSIBLE, Inputs, Limits, parse_channels, standard_name
 from physio_ext.cohorts.pressure import Readings
 from physio_ext.io import Record
+from physio_ext.io.channels import WAVES
 from physio_ext.io.resampling import SLACK
 
 PROTOCOLS = ("prospective", "paper")
@@ -45,6 +46,7 @@ class Task:
     default_rate: ClassVar[float] = 100.0
     wave_limits: ClassVar[Limits] = {}
     paper_imputation: ClassVar[str | None] = None
+    not_in_paper: ClassVar[tuple[str, ...]] = ()  #: options for which that protocol has no use
     label_channels: ClassVar[tuple[str, ...]] = ()  #: which a record must have
     needs_line: ClassVar[bool] = False  #: whether labels come from the arterial line
 
@@ -80,6 +82,10 @@ class Task:
         if unused := plausible.keys() - {s.name for each in parsed for s in each.sources}:
             raise ValueError(f"plausible names {min(unused)!r}, which is not among the channels")
         has_waves = any(channel.is_wave for channel in parsed)
+        if rate is not None and not any(c.name in WAVES and c.rate == rate for c in parsed):
+            raise ValueError("rate is for waves, and no channel takes it; numerics take step")
+        if step is not None and all(channel.is_wave for channel in parsed):
+            raise ValueError("step is for numerics, and every channel is a wave; waves take rate")
         length = cls.default_window(has_waves) if window is None else seconds(window, "window")
         share = cls.default_share(length) if min_valid is None else _share(min_valid, length)
         imputation = cls.paper_imputation if protocol == "paper" else None
@@ -92,6 +98,8 @@ class Task:
                 continue
             if name not in known or name == "inputs":
                 raise ValueError(f"the {cls.name} task has no option {name!r}")
+            if protocol == "paper" and name in cls.not_in_paper:
+                raise ValueError(f"the paper's {cls.name} protocol has no option {name!r}")
             settings[name] = known[name].metadata.get("parse", seconds)(value, name)
         return cls(inputs=inputs, protocol=protocol, **settings)
 
