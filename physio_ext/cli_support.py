@@ -26,6 +26,7 @@ _FLAGS |= {
         *("time_unit", "time_format", "event_time_unit", "event_time_format", "id_column="),
         *("patient_column=", "decimal=", "encoding=", "male=", "clinical=", "outcomes="),
         *("events=", "demographics=", "outcome_column=", "acuity_column="),
+        *("event_time_column=", "event_name_column="),
     )
 }
 _HINT = re.compile(f"(?<= )({'|'.join(_FLAGS)})")
@@ -90,6 +91,8 @@ def source_options(
     outcome_column: Annotated[Text, Option(help="Its column of 0 and 1, if not 'died'.")] = None,
     acuity_column: Annotated[Text, Option(help="A severity score in the outcomes.")] = None,
     events: Annotated[Path | None, Option(help="A table with one row an injection.")] = None,
+    event_time_column: Annotated[Text, Option(help="Times in the events.")] = None,
+    event_name_column: Annotated[Text, Option(help="Drug names in the events.")] = None,
     event_time_unit: Annotated[Text, Option(help="Like --time-unit, for the events.")] = None,
     event_time_format: Annotated[Text, Option(help="Like --time-format.")] = None,
     drugs: Annotated[Text, Option(help="Only these, comma-separated.")] = None,

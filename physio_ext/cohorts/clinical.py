@@ -21,6 +21,7 @@ _NUMBERS = [each.name for each in fields(Facts) if each.type is float]
 _INJECTED = ("start", "bolus")
 _DESCRIBES = {
     **dict.fromkeys(("outcome_column", "acuity_column"), ("outcomes",)),
+    **dict.fromkeys(("event_time_column", "event_name_column"), ("events",)),
     **dict.fromkeys(("event_time_unit", "event_time_format"), ("events",)),
     "patient_column": ("demographics", "outcomes"),
     "id_column": ("demographics", "outcomes", "events"),
@@ -41,6 +42,8 @@ class Tables:
     patient_column: str | None = None
     id_column: str | None = None
     male: str | int | None = None
+    event_time_column: str | None = None
+    event_name_column: str | None = None
     event_time_unit: str | None = None
     event_time_format: str | None = None
     drugs: Mapping[str, Iterable[int]] | Sequence[str] | None = None
@@ -210,9 +213,11 @@ def _events(
             "give event_time_unit or event_time_format"
         )
     try:
-        return io.read_events(tables.events, **options | times)
+        columns = {"time": tables.event_time_column, "name": tables.event_name_column}
+        return io.read_events(tables.events, **options | times | columns)
     except ValueError as error:
-        raise ValueError(re.sub(r"\b(?=time_unit|time_format)", "event_", str(error))) from None
+        hinted = re.sub(r"\b(?=time_unit|time_format)", "event_", str(error))
+        raise ValueError(hinted.replace(" time=", " event_time_column=")) from None
 
 
 def _patients(recordings: Sequence[Recording], columns: list[pd.Series]) -> pd.Series:

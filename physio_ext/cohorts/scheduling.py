@@ -1,5 +1,6 @@
 """Sharing records among joblib's workers."""
 
+import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice
 from typing import Any, TypeVar
@@ -31,8 +32,13 @@ def run_all(
     options = {"prefer": "processes" if is_large else "threads", "max_nbytes": None}
     with Parallel(n_jobs, batch_size=1, return_as="generator_unordered", **options) as run:
         while calls_of_round := list(islice(calls, _BATCHES_A_WORKER * effective_n_jobs(n_jobs))):
-            for results in run(calls_of_round):
-                yield from results
+            batches = run(calls_of_round)
+            try:
+                for results in batches:
+                    yield from results
+            finally:  # After a full disk or Ctrl-C, joblib would add advice on cancelled tasks.
+                with warnings.catch_warnings(action="ignore"):
+                    batches.close()
 
 
 def _batches(jobs: Sequence[Job], costs: Sequence[float]) -> Iterator[list[tuple[Any, ...]]]:

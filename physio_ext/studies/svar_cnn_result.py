@@ -79,7 +79,8 @@ class Result:
     @property
     def title(self) -> str:
         """The heading of every output."""
-        return "SVAR-CNN study" + (" on simulated patients" if self.cohort.simulated else "")
+        title = "SVAR-CNN study" + (" on simulated patients" if self.cohort.simulated else "")
+        return title + (" (paper protocol)" if self.cohort.protocol == "paper" else "")
 
     @property
     def models(self) -> dict[str, str]:

@@ -164,6 +164,15 @@ def test_injections_are_grouped_and_have_a_lead_time(build):
     assert list(labels(cohort)) == [*range(14, 55), *range(79, 181)]
 
 
+def test_events_with_unusual_columns_and_other_drugs(build):
+    events = pd.DataFrame({"record": "a", "given": [3600, 7200], "what": ["Saline", "Esmolol"]})
+    options = {"channels": "hr", "events": events, "event_name_column": "what", "drugs": "esmolol"}
+    with pytest.raises(ValueError, match="name it with event_time_column="):
+        build("injection", minutes(hr=wandering(200)), **options)
+    cohort = build("injection", minutes(hr=wandering(200)), **options, event_time_column="given")
+    assert cohort.events["time"].tolist() == [7200]
+
+
 def test_the_papers_injections_are_halves_with_splines(build):
     values = 60 + (np.arange(200) / 30) ** 3
     gappy = np.where(np.isin(np.arange(200), [44, 45, 46]), NAN, values)
@@ -271,6 +280,23 @@ def test_challenge2012_accounts_for_all_4000_stays(build, real_data):
     cohort = build("mortality", folder / "vitals.csv.gz", **outcomes, **inputs)
     assert len(cohort) + len(cohort.excluded) == 4000
     assert len(cohort) > 3800
+
+
+def test_real_mimic_waves_and_numerics_share_a_window(build, real_data):
+    events = pd.DataFrame({"record": ["s25047-2704-05-04-10-44"], "time": 3000})
+    options = {"channels": "ecg,hr", "step": "1min", "window": "5min", "events": events}
+    cohort = build("injection", real_data / "mimic3-waveforms", **options)
+    assert cohort.records["patient"].tolist() == ["25047"]
+    (signals, _), _ = cohort[0]
+    waves, numerics = (
+        px.read(real_data / "mimic3-waveforms" / "s25047" / f"s25047-2704-05-04-10-44{n}")
+        for n in ("", "n")
+    )
+    time = cohort.windows["time"][0]
+    end, shift = round(125 * time) + 1, (numerics.start - waves.start).total_seconds()
+    assert_array_equal(signals["ecg"], waves["ecg"].values[end - 37_500 : end])
+    latest = numerics["hr"].values[numerics["hr"].times + shift <= time][-5:]
+    assert_allclose(signals["hr"], latest, rtol=1e-6)
 
 
 def test_challenge2015s_dead_lines_give_no_hypotension(build, real_data):
