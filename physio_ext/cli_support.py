@@ -17,14 +17,16 @@ if TYPE_CHECKING:
 Given = dict[str, Any]
 Text = str | None
 
+_COLUMNS = "record", "subject", "time", "channel", "value"
 # The flag that sets each keyword argument that an error may name.
-_FLAGS = {f"{name}=": f"--{name}-column=" for name in ("record", "time", "channel", "value")}
+_FLAGS = {f"{name}=": f"--{name}-column=" for name in _COLUMNS}
 _FLAGS |= {
     keyword: f"--{keyword.replace('_', '-')}"
     for keyword in (
         *("time_unit", "time_format", "event_time_unit", "event_time_format", "id_column="),
         *("patient_column=", "decimal=", "encoding=", "male=", "clinical=", "outcomes="),
-        *("events=", "demographics="),
+        *("events=", "demographics=", "outcome_column=", "acuity_column="),
+        *("event_time_column=", "event_name_column="),
     )
 }
 _HINT = re.compile(f"(?<= )({'|'.join(_FLAGS)})")
@@ -67,6 +69,7 @@ def command(
 
 def table_options(
     record_column: Annotated[Text, Option(help="Record names in a table.")] = None,
+    subject_column: Annotated[Text, Option(help="Patient ids in a table.")] = None,
     time_column: Annotated[Text, Option(help="Times in a table.")] = None,
     time_unit: Annotated[Text, Option(help="Of elapsed times: ms, s, min, h or d.")] = None,
     time_format: Annotated[Text, Option(help="A strptime format, unix or excel.")] = None,
@@ -88,6 +91,8 @@ def source_options(
     outcome_column: Annotated[Text, Option(help="Its column of 0 and 1, if not 'died'.")] = None,
     acuity_column: Annotated[Text, Option(help="A severity score in the outcomes.")] = None,
     events: Annotated[Path | None, Option(help="A table with one row an injection.")] = None,
+    event_time_column: Annotated[Text, Option(help="Times in the events.")] = None,
+    event_name_column: Annotated[Text, Option(help="Drug names in the events.")] = None,
     event_time_unit: Annotated[Text, Option(help="Like --time-unit, for the events.")] = None,
     event_time_format: Annotated[Text, Option(help="Like --time-format.")] = None,
     drugs: Annotated[Text, Option(help="Only these, comma-separated.")] = None,
