@@ -80,7 +80,8 @@ def inspect(
     app,
     inputs=shared.input_options,
     labels=shared.label_options,
-    reading=shared.source_options,
+    reading=shared.patient_options,
+    outcomes=shared.outcome_options,
     table=shared.table_options,
 )
 def cohort(
@@ -90,6 +91,7 @@ def cohort(
     inputs: Given,
     labels: Given,
     reading: Given,
+    outcomes: Given,
     table: Given,
     window: Annotated[str | None, Option(help="What a model sees, such as 20s or 30min.")] = None,
     jobs: Annotated[int | None, Option(help="Records at a time.")] = None,
@@ -98,7 +100,7 @@ def cohort(
     from physio_ext.cohorts import build
 
     options: Given = {"window": window, "n_jobs": jobs, "table_options": table}
-    built = build(task, source, out, **inputs, **labels, **reading, **options)
+    built = build(task, source, out, **inputs, **labels, **reading, **outcomes, **options)
     attrition = built.attrition.rename(columns=str.capitalize)
     show_table(attrition, "Attrition")
     failures = built.excluded.query("reason == 'unreadable'")
@@ -225,7 +227,8 @@ def attention(
     study,
     "svar-cnn",
     inputs=shared.input_options,
-    reading=shared.source_options,
+    reading=shared.patient_options,
+    outcomes=shared.outcome_options,
     table=shared.table_options,
 )
 def svar_cnn(
@@ -233,6 +236,7 @@ def svar_cnn(
     out: Out,
     inputs: Given,
     reading: Given,
+    outcomes: Given,
     table: Given,
     first: Annotated[str | None, Option(help="Use this much of each record.")] = None,
     window: Annotated[str, Option(help="The CNNs see this last part of a series.")] = "8h",
@@ -261,7 +265,7 @@ def svar_cnn(
     from physio_ext.studies.svar_cnn import OUTPUTS, run_cohort
 
     check_folder(out, OUTPUTS)
-    building: Given = inputs | reading | {"window": first and seconds(first, "first")}
+    building: Given = inputs | reading | outcomes | {"window": first and seconds(first, "first")}
     with TemporaryDirectory() as scratch:
         if not (source / "cohort.json").exists():
             stored = build("mortality", source, scratch, table_options=table, **building)

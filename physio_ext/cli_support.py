@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -29,6 +30,8 @@ _FLAGS |= {
         *("event_time_column=", "event_name_column="),
     )
 }
+_FLAGS |= {"overwrite=True": "--overwrite", "new_patients=True": "--new-patients"}
+_FLAGS["static= or "] = ""
 _HINT = re.compile(f"(?<= )({'|'.join(_FLAGS)})")
 _DURATION = re.compile(r"^\w+(?= must be a duration)")
 
@@ -51,11 +54,11 @@ def command(
                     key: group(**{option: values.pop(option) for option in members[key]})
                     for key, group in groups.items()
                 }
-                function(**values, **given)
+                with warnings.catch_warnings():
+                    warnings.showwarning = _show_warning
+                    function(**values, **given)
             except (ValueError, OSError, FloatingPointError, MemoryError) as error:
-                message = _HINT.sub(lambda hint: _FLAGS[hint[0]], " ".join(str(error).splitlines()))
-                message = _DURATION.sub(lambda word: f"--{word[0].replace('_', '-')}", message)
-                typer.echo(f"Error: {message}", err=True)
+                typer.echo(f"Error: {_with_flags(error)}", err=True)
                 raise typer.Exit(1) from None
 
         own = [p for p in inspect.signature(function).parameters.values() if p.name not in groups]
@@ -65,6 +68,16 @@ def command(
         return app.command(name)(run)
 
     return register
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    typer.echo(f"Warning: {_with_flags(message)}", err=True)
+
+
+def _with_flags(problem: object) -> str:
+    """On one line, and with flags in place of keyword arguments."""
+    message = _HINT.sub(lambda hint: _FLAGS[hint[0]], " ".join(str(problem).splitlines()))
+    return _DURATION.sub(lambda word: f"--{word[0].replace('_', '-')}", message)
 
 
 def table_options(
@@ -82,11 +95,7 @@ def table_options(
     return {name: value for name, value in given.items() if value is not None}
 
 
-def source_options(
-    clinical: Annotated[
-        Path | None, Option(help="MIMIC's folder of tables, or VitalDB's clinical_data.csv.")
-    ] = None,
-    demographics: Annotated[Path | None, Option(help="Age, sex, height and weight.")] = None,
+def outcome_options(
     outcomes: Annotated[Path | None, Option(help="A table with one row a record.")] = None,
     outcome_column: Annotated[Text, Option(help="Its column of 0 and 1, if not 'died'.")] = None,
     acuity_column: Annotated[Text, Option(help="A severity score in the outcomes.")] = None,
@@ -96,6 +105,15 @@ def source_options(
     event_time_unit: Annotated[Text, Option(help="Like --time-unit, for the events.")] = None,
     event_time_format: Annotated[Text, Option(help="Like --time-format.")] = None,
     drugs: Annotated[Text, Option(help="Only these, comma-separated.")] = None,
+) -> Given:
+    return dict(locals()) | {"drugs": names(drugs)}
+
+
+def patient_options(
+    clinical: Annotated[
+        Path | None, Option(help="MIMIC's folder of tables, or VitalDB's clinical_data.csv.")
+    ] = None,
+    demographics: Annotated[Path | None, Option(help="Age, sex, height and weight.")] = None,
     id_column: Annotated[Text, Option(help="Record names in these tables.")] = None,
     patient_column: Annotated[Text, Option(help="Patient ids in these tables.")] = None,
     male: Annotated[Text, Option(help="The code for male, if sex is two codes.")] = None,
@@ -103,7 +121,7 @@ def source_options(
         list[str] | None, Option(help="Name a channel, as in HF=hr.", metavar="SOURCE=NAME")
     ] = None,
 ) -> Given:
-    given = dict(locals()) | {"drugs": names(drugs)}
+    given = dict(locals())
     pairs = [text.rpartition("=") for text in given.pop("alias") or ()]
     if not all(source for source, _, _ in pairs):
         raise ValueError(f"--alias must look like HF=hr, got {alias}")

@@ -96,6 +96,13 @@ class Cohort:
             for entry in self._entries
         ]
 
+    def digests(self, sources: Iterable[str]) -> list[str]:
+        """For each record, what these sources' first readings tell it by; empty if too little."""
+        names = sorted(sources)
+        return [
+            "".join(entry["digests"].get(name, "") for name in names) for entry in self._entries
+        ]
+
     def __len__(self) -> int:
         return int(self._counts.sum())
 

@@ -1,5 +1,6 @@
 """One recording's windows, labels and cleaned signals."""
 
+import hashlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from physio_ext.io.channels import Aliases, NoChannelError
 #: What is kept about a window. All but the label are known at its time.
 WINDOW = np.dtype([(name, "<f8") for name in ("time", "label", "map", "map_slope", "cuff")])
 UNREADABLE = "unreadable"
+_DIGESTED, _DIGESTED_CHANGES = 2**19, 256
 _CONTEXT = ("map", "sbp", "dbp", "nibp_map")
 
 
@@ -31,6 +33,7 @@ class Extract:
     events: list[float] = field(default_factory=list)
     device: str = ""
     units: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)  #: of each source's first readings
 
 
 class Aside(NamedTuple):
@@ -102,9 +105,20 @@ def _extract(recording: Recording, task: Task, facts: Facts, aliases: Aliases | 
             part = values[max(stop - round(seconds * channel.rate), 0) : stop]
             part[:] = impute(part, str(inputs.imputation))
         stored[channel.name] = _in_windows(values, ends - first, length)
-    units = {s.name: found.unit for s in inputs.sources if (found := find(record, s)) is not None}
+    present = {s.name: found for s in inputs.sources if (found := find(record, s)) is not None}
+    units = {name: signal.unit for name, signal in present.items()}
+    digests = {name: _digest(signal.values) for name, signal in present.items()}
     events = labels.events.tolist()
-    return Extract(windows, stored, dropped, record.duration, events, labels.device, units)
+    return Extract(windows, stored, dropped, record.duration, events, labels.device, units, digests)
+
+
+def _digest(values: np.ndarray) -> str:
+    """What tells a recording from others, whatever its name and the cohort's options."""
+    start = values[:_DIGESTED]
+    changes = start[(start == start) & (start != np.append(np.nan, start[:-1]))][:_DIGESTED_CHANGES]
+    return (
+        hashlib.sha256(changes.astype("<f4").tobytes()).hexdigest()[:16] if len(changes) > 2 else ""
+    )
 
 
 def _in_windows(values: np.ndarray, ends: np.ndarray, length: int) -> np.ndarray:

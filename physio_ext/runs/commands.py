@@ -20,7 +20,6 @@ from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.names import LABELS, SVAR_CNN
 from physio_ext.training.predictor import Predictor
-from physio_ext.training.seen import seen_patients
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = str | nn.Module
@@ -141,8 +140,8 @@ def evaluate(
         "was not, and keeps its own calibration and threshold."
     ]
     patients = set(cohort.records["patient"])
-    if seen := seen_patients(predictor.seen, cohort, by_id=not new_patients):
-        by_id = len(seen) > len(seen_patients(predictor.seen, cohort, by_id=False))
+    if seen := predictor.seen_in(cohort, by_id=not new_patients):
+        by_id = len(seen) > len(predictor.seen_in(cohort, by_id=False))
         hint = " If their ids only happen to match, give new_patients=True." * by_id
         if seen == patients:
             raise ValueError(f"the run was fitted on all of this cohort's patients.{hint}")

@@ -88,7 +88,8 @@ def learn(
         course["fine_tuning"] = _summary(tuning) | {"kept": is_better}
     course["seconds"] = max(time.perf_counter() - start, history.seconds[-1])
 
-    predictor = Predictor(task, [network], Calibrator(), remember(train, validation), course)
+    seen = remember(list(task.inputs.lengths), train, validation)
+    predictor = Predictor(task, [network], Calibrator(), seen, course)
     if task.is_regression:
         return predictor
     outputs = predictor.to(choose_device(device)).outputs(validation)

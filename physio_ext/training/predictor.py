@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from physio_ext.io import Record
 from physio_ext.training import saved_runs
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.networks import Network
-from physio_ext.training.seen import Seen, remember
+from physio_ext.training.seen import Seen, remember, seen_patients
 from physio_ext.training.sources import SourceWindows, Static, record_windows, static_row
 from physio_ext.training.stream import Stream
 
@@ -46,8 +46,8 @@ class Predictor:
     task: Task
     networks: Sequence[Network]
     calibrator: Calibrator
-    seen: Seen = field(default_factory=remember)
-    provenance: Mapping[str, Any] = field(default_factory=dict)
+    seen: Seen
+    provenance: Mapping[str, Any]
 
     @classmethod
     def load(cls, run: str | os.PathLike[str], *, module: nn.Module | None = None) -> Self:
@@ -68,7 +68,7 @@ class Predictor:
         ]
         cuts = [fold.threshold for fold in folds if fold.threshold is not None]
         calibrator = Calibrator(threshold=float(expit(logit(cuts).mean())) if cuts else None)
-        seen = remember(earlier=tuple(fold.seen for fold in folds))
+        seen = remember((), earlier=[fold.seen for fold in folds])
         return cls(folds[0].task, networks, calibrator, seen, provenance)
 
     @property
@@ -160,11 +160,15 @@ class Predictor:
             calibrator = Calibrator.of_logits(outputs, labels, sensitivity)
         return replace(
             self,
-            task=cohort.task,
+            task=replace(cohort.task, inputs=self.task.inputs),
             calibrator=calibrator,
-            seen=remember(cohort, earlier=(self.seen,)),
+            seen=remember(self._sources, cohort, earlier=[self.seen]),
             provenance={**self.provenance, "recalibrated on": repr(cohort)},
         )
+
+    def seen_in(self, cohort: Cohort, *, by_id: bool = True) -> set[str]:
+        """The cohort's patients on whom anything of this predictor was fitted."""
+        return seen_patients(self.seen, self._sources, cohort, by_id=by_id)
 
     def check_cohort(self, cohort: Cohort) -> None:
         """Raise unless a cohort is of this task, with the same channels, units and window."""
@@ -173,6 +177,10 @@ class Predictor:
     def __repr__(self) -> str:
         folds = f" × {len(self.networks)}" if len(self.networks) > 1 else ""
         return f"Predictor({self.name}{folds}: {self.task})"
+
+    @property
+    def _sources(self) -> list[str]:
+        return list(self.task.inputs.lengths)
 
     @property
     def _batch_size(self) -> int:

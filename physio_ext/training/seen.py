@@ -4,6 +4,7 @@ A saved run may travel, so it keeps checksums and rounded demographics, not name
 """
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -16,11 +17,12 @@ Seen = dict[str, Any]
 _TRAITS = {"male": (0, 1), "age": (15, 5), "height": (8, 4)}
 
 
-def remember(*cohorts: Cohort, earlier: tuple[Seen, ...] = ()) -> Seen:
+def remember(sources: Sequence[str], *cohorts: Cohort, earlier: Sequence[Seen] = ()) -> Seen:
+    """`sources` are the model's channels, whose samples tell a recording."""
     recordings = {digest for seen in earlier for digest in seen["recordings"]}
     patients = {key: traits for seen in earlier for key, traits in seen["patients"].items()}
     for cohort in cohorts:
-        recordings |= set(cohort.records["digest"])
+        recordings |= {_key(digest) for digest in cohort.digests(sources) if digest}
         for row in _identified(cohort).to_dict("records"):
             patients[_key(row["patient"])] = [
                 None if pd.isna(row[name]) else round(row[name] / unit) * unit
@@ -29,13 +31,16 @@ def remember(*cohorts: Cohort, earlier: tuple[Seen, ...] = ()) -> Seen:
     return {"recordings": sorted(recordings), "patients": dict(sorted(patients.items()))}
 
 
-def seen_patients(seen: Seen, cohort: Cohort, *, by_id: bool = True) -> set[str]:
+def seen_patients(
+    seen: Seen, sources: Sequence[str], cohort: Cohort, *, by_id: bool = True
+) -> set[str]:
     """The patients who have a recording that was seen, under whatever name, or an id that was.
 
     Sites number their patients alike, so an id counts only if sex, age and height could agree.
     """
-    records = cohort.records
-    found = set(records["patient"][records["digest"].isin(seen["recordings"])])
+    recordings = set(seen["recordings"])
+    owned = zip(cohort.records["patient"], cohort.digests(sources), strict=True)
+    found = {patient for patient, digest in owned if _key(digest) in recordings}
     for row in _identified(cohort).to_dict("records") if by_id else ():
         traits = seen["patients"].get(_key(row["patient"]))
         if traits and not any(
@@ -52,5 +57,5 @@ def _identified(cohort: Cohort) -> pd.DataFrame:
     return records if (records["patient"] != records.index).any() else records[:0]
 
 
-def _key(patient: str) -> str:
-    return hashlib.sha256(patient.encode()).hexdigest()[:16]
+def _key(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
