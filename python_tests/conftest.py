@@ -15,6 +15,8 @@ import gpu_testing  # noqa: E402
 gpu_testing.load_module()
 
 import physio_ext as px  # noqa: E402
+from small_cohorts import build  # noqa: E402, F401
+from small_runs import minute_cohort, minute_run, wave_cohort  # noqa: E402, F401
 
 pytest_collection_modifyitems = gpu_testing.select
 

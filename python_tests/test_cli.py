@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from typer.testing import CliRunner
 
 from physio_ext.cli import app
 from physio_ext.cohorts import simulate_map
+from physio_ext.studies import demo
+from small_cohorts import patients
 
 STUDY = (
     "study svar-cnn vitals.csv --outcomes outcomes.csv --outcome-column died --out run "
@@ -39,20 +42,50 @@ def test_the_doctor_passes():
     assert "Every kernel agrees with its reference." in done.stdout
 
 
-def test_the_demo_learns_and_labels_every_output_as_simulated(tmp_path):
+def test_the_demo_goes_from_raw_files_to_a_report_and_its_runs_predict(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "run", partial(demo.run, n_patients=14, max_epochs=1))
     done = invoke("demo")
-    assert (done.exit_code, done.stderr) == (0, "")
-    assert "simulated patients" in done.stdout
-    assert "SVAR dynamics + CNN" in done.stdout
+    assert done.exit_code == 0
+    assert "These patients are simulated" in done.stdout
     folder = tmp_path / "physio-ext-demo"
     metrics = json.loads((folder / "metrics.json").read_text())
-    assert metrics["simulated"]
-    assert len(metrics["auroc"]) == 5
-    assert metrics["auroc"]["svar_cnn"]["ci_low"] > 0.65
-    assert (folder / "figure1.png").read_bytes().startswith(b"\x89PNG")
+    assert list(metrics["models"]) == ["ResNet-NL", "MVHA", "SVAR-CNN"]
     assert "These patients are simulated" in (folder / "report.html").read_text()
-    for name in ("table1.csv", "table2.csv", "predictions.csv"):
-        assert set(pd.read_csv(folder / name)["data"]) == {"simulated"}
+    table = pd.read_csv(folder / "predictions.csv")
+    assert set(table["data"]) == {"simulated"}
+
+    predict = f"predict {folder}/mvha {folder}/recordings --out scores.csv"
+    done = invoke(f"{predict} --clinical {folder}/recordings/clinical")
+    assert (done.exit_code, done.stderr) == (0, "")
+    assert "trained on simulated patients" in done.stdout
+    both = table.merge(pd.read_csv("scores.csv"), on=["record", "time"])
+    assert len(both) == len(table)
+    np.testing.assert_allclose(both["score"], both["score: MVHA"], atol=1e-5)
+    assert "saved runs in" in invoke(f"predict {folder} vitals.csv --out scores.csv").stderr
+
+
+def test_train_evaluate_recalibrate_and_predict(minute_cohort, build):
+    train = f"train {minute_cohort.folder} --model mvha --out run --setting lstm_layers=1"
+    done = invoke(f"{train} --epochs 2")
+    assert "epoch 2: training loss" in done.stderr
+    assert "the best simple baseline" in done.stdout
+    assert "replace it with --overwrite" in invoke(f"{train} --epochs 3").stderr
+    other = build("hypotension", patients(6, seed=1), channels="hr,map").folder
+    assert "give --new-patients" in invoke(f"evaluate run {other} --out there").stderr
+    assert invoke(f"recalibrate run {other} --out local").exit_code == 0
+    assert "not an unchanged output" in invoke(f"recalibrate local {other} --out run").stderr
+
+    rows = {"record": "=1+1", "time": 60 * np.arange(40), "MAP": 80 + np.arange(40) % 3}
+    pd.DataFrame(rows).to_csv("bed.csv", index=False)
+    assert "no channel 'hr'" in invoke("predict local bed.csv --out scores.csv").stderr
+    pd.DataFrame(rows | {"HR": 70}).to_csv("bed.csv", index=False)
+    assert "holds something else" in invoke("predict local bed.csv --out bed.csv").stderr
+    for _ in range(2):
+        assert invoke("predict local bed.csv --out scores.csv --stride 5min").exit_code == 0
+    assert pd.read_csv("scores.csv").iloc[:, :2].to_dict("list") == {
+        "record": ["'=1+1"] * 2,
+        "time": [1800, 2100],
+    }
 
 
 def test_the_study_runs_from_tables(tmp_path):

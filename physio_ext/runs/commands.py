@@ -15,7 +15,7 @@ from physio_ext.cohorts.durations import Duration, seconds
 from physio_ext.evaluation import OUTPUTS, Report, make_report
 from physio_ext.files import check_folder, write_files
 from physio_ext.runs.comparison import baseline_scores, compare
-from physio_ext.runs.jobs import PLAN, Job, check_no_run, check_plan, remove_run, versions
+from physio_ext.runs.jobs import PLAN, Job, check_no_run, check_plan, remove_run, say, versions
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.names import LABELS, SVAR_CNN
@@ -92,8 +92,7 @@ def train(
     predictors = {job.label: job.finish(trained[job.label]) for job in jobs}
     if ranks.rank() != 0:
         return Run(predictors, None)
-    if shown:
-        Console(stderr=True).print("Baselines and report")
+    say(shown, "Baselines and report")
     recipe = jobs[0].recipe
     scored = compare(
         splits,
@@ -139,13 +138,14 @@ def evaluate(
         "The baselines were fitted on this cohort, each patient's on the other patients. The model "
         "was not, and keeps its own calibration and threshold."
     ]
-    patients = set(cohort.records["patient"])
+    patients, left_out = set(cohort.records["patient"]), ""
     if seen := predictor.seen_in(cohort, by_id=not new_patients):
         by_id = len(seen) > len(predictor.seen_in(cohort, by_id=False))
         hint = " If their ids only happen to match, give new_patients=True." * by_id
         if seen == patients:
             raise ValueError(f"the run was fitted on all of this cohort's patients.{hint}")
-        notes.append(f"{len(seen):,} patients on whom the model was fitted are left out.{hint}")
+        left_out = f"{len(seen):,} patients on whom the model was fitted are left out.{hint}"
+        notes.append(left_out)
         cohort = cohort.select(patients - seen)
     if str(cohort.task) != str(predictor.task):
         notes.append(f"The model was trained for something else: {predictor.task}.")
@@ -153,7 +153,10 @@ def evaluate(
         notes.append("The model was trained on simulated patients.")
     cohort.verify()
 
-    splits, label = _baseline_folds(cohort, seed), LABELS.get(predictor.name, predictor.name)
+    splits, label = (
+        _baseline_folds(cohort, seed, left_out),
+        LABELS.get(predictor.name, predictor.name),
+    )
     sensitivity = predictor.provenance.get("options", {}).get("sensitivity")
     scored = compare(
         splits,
@@ -220,15 +223,15 @@ def provenance(models: Mapping[str, Sequence[Predictor]], device: object) -> dic
             "settings": predictors[0].networks[0].settings,
             "epochs": [len(course["seconds"]) for course in courses],
             "best_epoch": [course["best_epoch"] for course in courses],
-            "seconds": [round(each.provenance.get("seconds", 0)) for each in predictors],
         }
     return found
 
 
-def _baseline_folds(cohort: Cohort, seed: int) -> list[Split]:
+def _baseline_folds(cohort: Cohort, seed: int, left_out: str) -> list[Split]:
     with suppress(ValueError):
         return cohort.folds(5, 0.25, seed)
     try:
         return cohort.folds(2, 0.5, seed)
     except ValueError as error:
-        raise ValueError(f"the baselines cannot be fitted on this cohort: {error}") from None
+        message = f"the baselines cannot be fitted on this cohort: {error}. {left_out}"
+        raise ValueError(message.strip()) from None

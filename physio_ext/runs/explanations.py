@@ -27,10 +27,8 @@ def explanations(
     arguments = network.arguments(tensors, torch.from_numpy(static))
     if isinstance(model, models.EndToEndSVARCNN):
         marginals = model.marginals(arguments[0]).mT.numpy()
-        groups = {
-            kind.capitalize(): {where: each}
-            for (_, kind, where), each in zip(picked, marginals, strict=True)
-        }
+        names = (f"{where} ({kind})" for _, kind, where in picked)
+        groups = {"Record": dict(zip(names, marginals, strict=True))}
         modes = [str(mode) for mode in range(marginals.shape[2])]
         figure = plot_marginals(groups, modes, "", 1 / inputs.channels[0].rate, "Mode")
         caption = "How probable each mode of dynamics is through the window, in test patients."

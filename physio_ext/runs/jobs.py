@@ -94,10 +94,8 @@ class Job:
         if folder is not None and n_folds > 1:
             folder /= f"fold-{number + 1}"
         is_done = folder is not None and (folder / MANIFEST).exists()
-        if progress and ranks.rank() == 0:
-            fold = f", fold {number + 1} of {n_folds}" * (n_folds > 1)
-            done = ": already trained" * is_done
-            Console(stderr=True, markup=False, highlight=False).print(f"{title}{fold}{done}")
+        title += f", fold {number + 1} of {n_folds}" * (n_folds > 1)
+        say(progress, title + ": already trained" * is_done)
         if folder is not None and is_done:
             own = self.model if isinstance(self.model, nn.Module) else None
             return Predictor.load(folder, module=own)
@@ -119,6 +117,7 @@ class Job:
         if folder is not None and ranks.rank() == 0:
             predictor.save(folder)
         _remove_checkpoints(folder)
+        say(progress, f"{title}: trained in {predictor.provenance['seconds']:,.0f} s")
         return predictor
 
     @cached_property
@@ -137,6 +136,11 @@ class Job:
         # A module's initial weights are left out, since a script that is run again draws others.
         model = self.model if isinstance(self.model, str) else repr(self.model)
         return {"format": _FORMAT, "model": model, "cohort or split": cohort, **self._options}
+
+
+def say(progress: bool, text: str) -> None:
+    if progress and ranks.rank() == 0:
+        Console(stderr=True, markup=False, highlight=False).print(text)
 
 
 def versions() -> dict[str, str]:

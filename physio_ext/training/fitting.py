@@ -124,7 +124,8 @@ def fit(
                 run.load_state_dict(state)
         orders = shuffled_epochs(samples.size, epoch_size or samples.size, batch_size, seed)
         orders = islice(orders, len(run.epochs), None)
-        with Display(progress and ranks.rank() == 0, max_epochs) as display:
+        title = getattr(metric, "__name__", "metric").strip("_<>")
+        with Display(progress and ranks.rank() == 0, max_epochs, title) as display:
             while not run.finished:
                 run.add_epoch(samples, next(orders), held_out, metric, display)
                 if file and (run.finished or file.is_due()):

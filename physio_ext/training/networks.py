@@ -169,6 +169,8 @@ class OwnNetwork(Network):
 
     def __init__(self, module: nn.Module, task: Task) -> None:
         super().__init__(type(module).__name__, task, {}, extras=False)
+        if not any(weight.requires_grad for weight in module.parameters()):
+            raise ValueError(f"{self.name} has no weights to train")
         self.model = copy.deepcopy(module)
         parameters = inspect.signature(module.forward).parameters
         self.takes_static = len(parameters) > 1 and getattr(module, "n_static", 1) > 0

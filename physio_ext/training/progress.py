@@ -10,7 +10,8 @@ from rich.console import Console
 class Display:
     """A context in which ``fit`` reports its steps and epochs."""
 
-    def __init__(self, shown: bool, max_epochs: int) -> None:
+    def __init__(self, shown: bool, max_epochs: int, metric: str) -> None:
+        self.titles = {"validation_loss": "validation loss", "metric": metric}
         self.max_epochs = max_epochs
         self.console = Console(stderr=True, highlight=False) if shown else None
         self.bar = None
@@ -50,8 +51,8 @@ class Display:
             return
         training = f"loss {results['train_loss'].mean():.4g}"
         self.validation = "".join(
-            f", {name.replace('_', ' ')} {results[name].mean():.4g}"
-            for name in ("validation_loss", "metric")
+            f", {title} {results[name].mean():.4g}"
+            for name, title in self.titles.items()
             if name in results
         )
         if self.bar:

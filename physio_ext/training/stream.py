@@ -74,6 +74,8 @@ class Stream:
             live.check_reach(now)
         for name in live.rates.keys() | signals.keys():
             _check_next(live, name, signals.get(name), now)
+        if times is not None and all(signal.rate for signal in signals.values()):
+            _check_regular(live, signals, np.atleast_1d(np.asarray(times, float)))
         self._live, self._rates = live, live.rates
         for name, signal in signals.items():
             values = signal.values.copy()  # The caller may fill its buffer again.
@@ -110,7 +112,7 @@ class Stream:
             if (name := self._source_of(given)) in signals:
                 raise ValueError(f"samples holds {name!r} twice")
             if not isinstance(values, Signal):
-                rate = self._rates.get(name, self._usual_rate(name) if times is None else None)
+                rate = self._rate_of(name, has_times=times is not None)
                 if rate is None and times is None:
                     raise ValueError(f"{name} is irregular, so give its times")
                 stamps = None if rate else np.atleast_1d(np.asarray(times))
@@ -119,18 +121,32 @@ class Stream:
             signals[name] = values
         return signals
 
-    def _usual_rate(self, name: str) -> float:
+    def _rate_of(self, name: str, has_times: bool) -> float | None:
+        """As given, or the model's. If none was given, numerics with times are irregular."""
         channels = self._task.inputs.channels
-        return next(each.rate for each in channels if self._sources[name] in each.sources)
+        channel = next(each for each in channels if self._sources[name] in each.sources)
+        is_irregular = has_times and not self._rates and not channel.is_wave
+        return self._rates.get(name, None if is_irregular else channel.rate)
 
     def _open(self, signals: Mapping[str, Signal], is_record: bool) -> LiveWindows:
         """The first samples settle the rates that the caller did not give."""
         rates = {name: signal.rate for name, signal in signals.items()} | self._rates
-        irregular = None in rates.values()
+        has_times = None in rates.values()
         for channel in () if is_record else self._task.inputs.channels:
             if not any(source.name in rates for source in channel.sources):
-                rates[channel.name] = None if irregular and not channel.is_wave else channel.rate
+                rates[channel.name] = self._rate_of(channel.name, has_times)
         return LiveWindows(self._task, rates)
+
+
+def _check_regular(live: LiveWindows, signals: Mapping[str, Signal], times: np.ndarray) -> None:
+    """Times that come with regular samples must be the ones that those will get."""
+    for name, signal in signals.items():
+        positions = times * signal.rate - live.counts[name]
+        if len(times) != len(signal) or (abs(positions - np.arange(len(times))) > 0.5).any():
+            raise ValueError(
+                f"times do not fit {name}, which this stream takes to be at {signal.rate:g} Hz "
+                "from second zero; see stream(rates=...)"
+            )
 
 
 def _check_next(live: LiveWindows, name: str, signal: Signal | None, now: float | None) -> None:

@@ -36,7 +36,7 @@ def modes(series, seed=0):
 
 def like_one_process():
     """Jobs whose results must not depend on the number of ranks."""
-    x, y = TRAIN
+    x, _ = TRAIN
     with seeded(0):
         members, spare = px.models.SVARCNN(3, 2, 4, n_init=3), dropout_net(0)
         spare.unused = torch.nn.Parameter(torch.ones(2))
@@ -54,6 +54,19 @@ def like_one_process():
         "em": modes(SERIES),
         "em on one series": modes(SERIES[:1]),
     }
+
+
+def trained_runs(folder):
+    """`px.train` without batch norm or dropout, which depend on how a batch is divided."""
+    cohort = px.Cohort(folder / "cohort")
+    with seeded(0):
+        own = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(30, 1))
+    found = {}
+    for name, model, settings in ("own", own, None), ("svar", "svar-cnn", {"n_modes": 2}):
+        out = folder / f"{name} on {ranks.world_size()}"
+        run = px.train(cohort, model, out, max_epochs=1, batch_size=256, settings=settings)
+        found[name] = run.predictor.score_cohort(cohort)
+    return found
 
 
 def error_of(kind, job):
@@ -99,6 +112,6 @@ def on_ranks(folder):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     ranks.join()
-    results = like_one_process() | on_ranks(folder)
+    results = like_one_process() | on_ranks(folder) | {"runs": trained_runs(folder)}
     ranks.barrier()
     torch.save(results, folder / f"{ranks.rank()}.pt")

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+import physio_ext as px
 import rank_cases
 from physio_ext.training import ranks
+from small_cohorts import patients
 from training_cases import assert_same_run
 
 
@@ -15,6 +17,7 @@ from training_cases import assert_same_run
 def launch(tmp_path_factory):
     """Each of two ranks' results, and what they printed."""
     folder = tmp_path_factory.mktemp("ranks")
+    px.cohorts.build("hypotension", patients(10, 120), folder / "cohort", channels="map")
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     loopback = "lo0" if sys.platform == "darwin" else "lo"
@@ -28,7 +31,7 @@ def launch(tmp_path_factory):
     )
     assert done.returncode == 0, done.stderr
     first, second = (torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(2))
-    return first, second, done.stderr
+    return first, second, done.stderr, folder
 
 
 def test_two_ranks_give_one_ranks_results(launch):
@@ -40,6 +43,12 @@ def test_two_ranks_give_one_ranks_results(launch):
                 tolerance = 1e-9 if job.startswith("em") else 1e-5
                 found, label = launch[0][job][name], f"{job}: {name}"
                 np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=label)
+
+
+def test_train_on_two_ranks_gives_one_ranks_scores_and_report(launch):
+    for name, scores in rank_cases.trained_runs(launch[3]).items():
+        np.testing.assert_allclose(launch[1]["runs"][name], scores, atol=1e-3)
+        assert (launch[3] / f"{name} on 2" / "report.html").exists()
 
 
 def test_the_ranks_end_with_the_same_weights_histories_and_errors(launch):

@@ -1,1 +1,0 @@
-from small_cohorts import build  # noqa: F401
