@@ -72,6 +72,8 @@ class Readings:
 
     def slope(self, at: np.ndarray) -> np.ndarray:
         """The least-squares change a minute over the last five minutes, or NaN."""
+        if len(self.times) < 2:
+            return np.full(len(at), np.nan)
         stops, starts = self._count(at), self._count(at - _TREND)
         # Extended precision, because these are small differences of sums over weeks.
         t, y = self.times.astype(np.longdouble), self.values

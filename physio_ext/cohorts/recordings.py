@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,6 +28,13 @@ Sources: TypeAlias = (
 _NUMERIC_PRESSURES = ("map", "sbp", "dbp")
 
 
+@lru_cache(maxsize=4096)  # A table's thousands of records have the same few channels.
+def _matching(
+    name: str, sources: tuple[tuple[str, bool], ...], aliases: tuple[tuple[str, str | None], ...]
+) -> list[str]:
+    return matching(name, dict(sources), dict(aliases))
+
+
 @dataclass(frozen=True)
 class Needs(Selection):
     """With `line`, the arterial wave is read too, unless the three pressures make it needless."""
@@ -35,9 +42,10 @@ class Needs(Selection):
     line: bool = False
 
     def choose(self, sources: Mapping[str, bool]) -> list[str]:
-        @cache
+        listed, aliases = tuple(sources.items()), tuple((self.aliases or {}).items())
+
         def found(name: str) -> list[str]:
-            return matching(name, sources, self.aliases)
+            return _matching(name, listed, aliases)
 
         for name in self.channels or ():
             if not found(name):

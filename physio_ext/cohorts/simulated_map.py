@@ -1,7 +1,6 @@
 """Simulated minute-by-minute mean arterial pressure, with outcomes."""
 
 import numpy as np
-from scipy.special import expit
 
 from physio_ext.cohorts.series import SeriesCohort
 
@@ -72,6 +71,8 @@ def switching_pressure(
     order_effect: float,
 ) -> np.ndarray:
     """Each patient's departures from their own level, as `[patients, minutes]` in mmHg."""
+    from scipy.special import expit
+
     n_patients = len(severity)
     p_reverse = expit(order_effect * severity)
     erratic_minutes = _MEAN_MINUTES_IN_MODE * np.exp(

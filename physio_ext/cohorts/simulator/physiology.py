@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 from physio_ext.cohorts.simulated_map import switching_pressure
 from physio_ext.cohorts.simulator.cases import Case, Span
@@ -30,6 +29,8 @@ class Course:
 
 def draw_course(case: Case) -> Course:
     rng = np.random.default_rng(case.seed)
+    from scipy.signal import lfilter  # Slow to import, and every worker of a build loads this file.
+
     size = case.duration + 1
 
     def wander(seconds: float) -> np.ndarray:
