@@ -53,6 +53,7 @@ def test_imports_run_one_way(part):
     "page",
     [
         "README.md",
+        "docs/cohorts.md",
         "docs/operators.md",
         "docs/switching-var.md",
         "docs/mvha.md",
