@@ -213,8 +213,8 @@ def _events(
             "give event_time_unit or event_time_format"
         )
     try:
-        columns = {"time": tables.event_time_column, "name": tables.event_name_column}
-        return io.read_events(tables.events, **options | times | columns)
+        time, name = tables.event_time_column, tables.event_name_column
+        return io.read_events(tables.events, time=time, name=name, **options | times)
     except ValueError as error:
         hinted = re.sub(r"\b(?=time_unit|time_format)", "event_", str(error))
         raise ValueError(hinted.replace(" time=", " event_time_column=")) from None
