@@ -6,17 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from physio_ext.io.sheet import Sheet
+from physio_ext.io.sheet import MISSING, Sheet
 
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "–", ".", "?")
 _TRUTH = {"^(yes|y|true|t)$": "1", "^(no|n|false|f)$": "0"}
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
 _STRINGS = (pa.string(), pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern, ignore_case=True).to_numpy()
+def matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(cells, pattern, ignore_case=True).to_numpy(zero_copy_only=False)
 
 
 def _grouped(mark: str, tail: str = "") -> str:
@@ -26,7 +25,7 @@ def _grouped(mark: str, tail: str = "") -> str:
 
 def is_blank(sheet: Sheet, column: str) -> np.ndarray:
     """Whether each cell is empty, or says that it is, as "NA" does."""
-    return pc.is_in(pc.utf8_lower(sheet.text(column)), pa.array(_MISSING)).to_numpy()
+    return pc.is_in(pc.utf8_lower(sheet.text(column)), pa.array(MISSING)).to_numpy()
 
 
 def is_text(sheet: Sheet, column: str) -> bool:
@@ -36,7 +35,7 @@ def is_text(sheet: Sheet, column: str) -> bool:
         cells[:1].cast(pa.float64())
         return False
     text = pc.utf8_lower(sheet.text(column).unique())
-    entries = text.filter(pc.invert(pc.is_in(text, pa.array(_MISSING))))
+    entries = text.filter(pc.invert(pc.is_in(text, pa.array(MISSING))))
     numeric = pc.match_substring_regex(entries, r"^[-+−]?[\d.,' \x{a0}\x{202f}]+(e[-+]?\d+)?$")
     return len(entries) > 0 and not pc.any(numeric).as_py()
 
@@ -63,7 +62,7 @@ def _parse(sheet: Sheet, column: str, decimal: str | None, truth_words: bool) ->
     for pattern, digit in _TRUTH.items() if truth_words else ():
         text = pc.replace_substring_regex(text, pattern, digit)
     text = _ungroup(text, r" '\x{2019}\x{a0}\x{202f}")
-    if (grouped := _matches(text, _grouped(".,", r"([.,]\d+)?"))).any():
+    if (grouped := matches(text, _grouped(".,", r"([.,]\d+)?"))).any():
         decimal = decimal or _decimal_mark(sheet)
         if decimal is None:
             raise sheet.cell_error(
@@ -72,8 +71,8 @@ def _parse(sheet: Sheet, column: str, decimal: str | None, truth_words: bool) ->
                 "could hold a decimal mark or a thousands separator; pass decimal='.' or ','",
             )
         text = _ungroup(text, _OTHER_MARK[decimal])
-    missing = pc.is_in(text, pa.array(_MISSING))
-    if (bad := ~(missing.to_numpy() | _matches(text, _NUMBER))).any():
+    missing = pc.is_in(text, pa.array(MISSING))
+    if (bad := ~(missing.to_numpy() | matches(text, _NUMBER))).any():
         expected = "a number, yes/no or true/false" if truth_words else "a number"
         raise sheet.cell_error(column, bad.argmax(), f"is not {expected}")
     text = pc.if_else(missing, "nan", pc.replace_substring(text, ",", "."))
@@ -81,7 +80,7 @@ def _parse(sheet: Sheet, column: str, decimal: str | None, truth_words: bool) ->
 
 
 def _ungroup(text: pa.ChunkedArray, marks: str) -> pa.ChunkedArray:
-    grouped = _matches(text, _grouped(marks, r"([.,]\d+)?"))
+    grouped = matches(text, _grouped(marks, r"([.,]\d+)?"))
     if not grouped.any():
         return text
     return pc.if_else(grouped, pc.replace_substring_regex(text, f"[{marks}]", ""), text)
@@ -95,10 +94,10 @@ def _decimal_mark(sheet: Sheet) -> str | None:
         if cells.type in _STRINGS:
             text = pa.chunked_array([sheet.text(column).unique()])
             for mark, other in _OTHER_MARK.items():
-                fraction = _matches(text, rf"^[-+]?[\d{other}]*[{mark}]\d+$")
-                if (fraction & ~_matches(text, _grouped(mark))).any():
+                fraction = matches(text, rf"^[-+]?[\d{other}]*[{mark}]\d+$")
+                if (fraction & ~matches(text, _grouped(mark))).any():
                     seen.add(mark)
-                if _matches(text, _grouped(mark, rf"[{mark}]\d{{3}}")).any():  # 1,234,567
+                if matches(text, _grouped(mark, rf"[{mark}]\d{{3}}")).any():  # 1,234,567
                     seen.add(other)
                 commas |= mark == "," and bool(fraction.any())
     if not seen and not commas:  # Nothing suggests a locale in which 1.234 is a whole number.

@@ -82,9 +82,13 @@ class NoChannelError(ValueError):
         self.channel = channel
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """The form in which names are compared: without case, spaces, `_`, `-` or `.`."""
-    return re.sub(r"[\s_.-]", "", name).casefold()
+    """The form in which names are compared: without case, spaces, `_`, `-` or `.`.
+
+    Between digits these count: T1.5 is not T15.
+    """
+    return re.sub(r"(?<!\d)[\s_.-]+|[\s_.-]+(?![\d\s_.-])", "", name).casefold()
 
 
 _RANKED = {fold(spelling): (name, rank) for rank, (spelling, name) in enumerate(ALIASES.items())}
@@ -140,6 +144,11 @@ def same_unit(one: str, other: str) -> bool:
     return not one or not other or plain(one) == plain(other)
 
 
+def listed(names: Sequence[str]) -> Sequence[str]:
+    """A lone name is not a sequence of letters."""
+    return [names] if isinstance(names, str) else names
+
+
 def matching(wanted: str, sources: Mapping[str, bool], aliases: Aliases | None) -> list[str]:
     """The sources with this standard or source name. `sources` tells which of them are waves."""
     return [
@@ -158,8 +167,10 @@ def choose(
     """The sources that `channels` and `optional` ask for. Each of `channels` must be there."""
     if channels is None:
         return list(sources)
-    chosen = {source for wanted in optional for source in matching(wanted, sources, aliases)}
-    for wanted in [channels] if isinstance(channels, str) else channels:
+    chosen = {
+        source for wanted in listed(optional) for source in matching(wanted, sources, aliases)
+    }
+    for wanted in listed(channels):
         if not (matches := matching(wanted, sources, aliases)):
             raise NoChannelError(f"no channel {wanted!r}; the channels are {list(sources)}", wanted)
         chosen.update(matches)

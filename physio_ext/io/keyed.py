@@ -1,7 +1,9 @@
 """Which record each row of a user's table is about."""
 
+import re
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,16 +12,49 @@ from physio_ext.io.channels import fold
 from physio_ext.io.record import Record
 from physio_ext.io.sheet import RECORD_COLUMNS, SUBJECT_COLUMNS, Sheet
 
+_NUMBER = re.compile(r"\d+|[1-9]\d{0,2}([,. ']\d{3})+")
 
-def record_column(sheet: Sheet, records: Mapping[str, Record] | None, record: str | None) -> str:
+
+def record_column(
+    sheet: Sheet,
+    records: Mapping[str, Record] | None,
+    record: str | None,
+    patient: str | None = None,
+) -> str:
     """The column `record`, else the one like that which named `records`, else a usual one."""
     key = next((each.id_column for each in (records or {}).values()), None)
     stem = fold(key or "").removesuffix("id")  # "record" and "RecordID" are one thing.
-    record = sheet.find(record, (key, stem, f"{stem}id") if key else RECORD_COLUMNS)
-    if record is None:
+    column = sheet.find(record, (key, stem, f"{stem}id") if key else RECORD_COLUMNS)
+    if column is None:
         like = f" that matches the recordings' {key!r}" if key else ""
         raise sheet.missing(f"no record column{like}; name it with record=")
-    return record
+    if record is None and key is None:
+        usual = {fold(name) for name in RECORD_COLUMNS} - {fold(column), fold(patient or "")}
+        for other in (name for name in sheet.columns if fold(name) in usual):
+            _check_rival(sheet, column, other, records)
+    return column
+
+
+def _check_rival(sheet: Sheet, column: str, other: str, records: Collection[str] | None) -> None:
+    """Speak up about a choice between two columns of ids, if the wrong one would also find rows."""
+    ours, theirs = (
+        np.array(names, object)[codes] for codes, names in map(sheet.spellings, (column, other))
+    )
+
+    def found(wanted: Iterable[str], names: np.ndarray) -> int:
+        return np.count_nonzero(positions(list(set(wanted)), list(set(names))) >= 0)
+
+    problem = sheet.error(
+        f"either {column!r} or {other!r} could name the records, and they disagree; "
+        "name the column with record="
+    )
+    if records is not None:
+        if found(records, theirs) > found(records, ours):
+            raise problem
+    elif not fold(column).startswith("record") and found(theirs[theirs != ours], ours):
+        if fold(column) == "id":  # Often a mere row number.
+            raise problem
+        warnings.warn(f"{problem}, or pass records=. {column!r} was taken", stacklevel=4)
 
 
 def unique_names(sheet: Sheet, column: str) -> pd.Index:
@@ -28,8 +63,9 @@ def unique_names(sheet: Sheet, column: str) -> pd.Index:
     if len(names) < len(codes):
         again = pd.Index(codes).duplicated().argmax()
         raise sheet.cell_error(column, again, "is a duplicate; each record needs exactly one row")
-    if names[-1].lower().rstrip(":") in ("total", "totals", "sum", "mean", "average"):
-        raise sheet.cell_error(column, len(names) - 1, "is a summary, not a record; remove the row")
+    for row in 0, len(names) - 1:
+        if re.fullmatch(r"(?i)((grand )?totals?|sum|mean|average):?", names[row]):
+            raise sheet.cell_error(column, row, "is a summary, not a record; remove the row")
     return pd.Index(names, name="record")
 
 
@@ -42,14 +78,16 @@ def row_names(sheet: Sheet, column: str) -> pd.Index:
 def positions(wanted: Sequence[str], names: Sequence[str]) -> np.ndarray:
     """Where each wanted name is among `names`, or -1.
 
-    A spreadsheet saves the record 0007 as 7, so numbers also match by value where that is clear.
+    A spreadsheet saves 0007 as 7 and 1234 as 1,234, so numbers also match by value where that
+    is clear.
     """
     exact = {name: position for position, name in enumerate(names)}
 
     def by_value(some: Iterable[str]) -> dict[str, str]:
-        numbers = [name for name in some if name.isdecimal()]
-        counts = Counter(name.lstrip("0") for name in numbers)
-        return {name.lstrip("0"): name for name in numbers if counts[name.lstrip("0")] == 1}
+        digits = {name: re.sub(r"\D", "", name) for name in some if _NUMBER.fullmatch(name)}
+        values = {name: number.lstrip("0") for name, number in digits.items()}
+        counts = Counter(values.values())
+        return {value: name for name, value in values.items() if counts[value] == 1}
 
     theirs = by_value(names)
     loose = {name: exact[theirs[n]] for n, name in by_value(wanted).items() if n in theirs}

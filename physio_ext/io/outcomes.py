@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from physio_ext.io.cells import numbers
+from physio_ext.io.channels import listed
 from physio_ext.io.keyed import patient_column, record_column, row_names, unique_names
 from physio_ext.io.record import Record
 from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
@@ -33,11 +34,11 @@ def read_outcomes(
             returned as text in the column "patient".
         decimal, encoding: As for `read_table`.
     """
-    columns = [columns] if isinstance(columns, str) else list(columns)
+    columns = listed(columns)
     if "patient" in columns:
         raise ValueError("columns must not include 'patient', which is kept for patient ids")
     sheet = read_sheet(path, [*columns, *([record] if record else RECORD_COLUMNS)], encoding)
-    record = record_column(sheet, records, record)
+    record = record_column(sheet, records, record, patient)
     names = unique_names(sheet, record)
     outcomes = pd.DataFrame(
         {name: numbers(sheet, sheet.require(name), decimal, truth_words=True) for name in columns},

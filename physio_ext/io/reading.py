@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from physio_ext.io import vital_files, wfdb_records
-from physio_ext.io.channels import Aliases, NoChannelError
+from physio_ext.io.channels import Aliases, NoChannelError, listed
 from physio_ext.io.record import Record
 from physio_ext.io.selection import Selection
 from physio_ext.io.sheet import Source, local_path
@@ -36,8 +36,7 @@ def read(
             second zero is `start`. A `stop` past the end reads to the end.
         aliases: Source names and the names to give them, overriding `ALIASES`.
     """
-    channels = [channels] if isinstance(channels, str) else channels
-    optional = [optional] if isinstance(optional, str) else optional
+    channels, optional = channels and listed(channels), listed(optional)
     selection = Selection(channels, optional, 0 if start is None else start, stop, aliases)
     if not isinstance(path, pd.DataFrame):
         if is_recording(file := local_path(path)):

@@ -4,6 +4,8 @@ A table can hold tens of thousands of short series, so each step works on all of
 """
 
 from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +14,16 @@ from physio_ext.io.signal import Signal, is_wave, unchecked_signal
 
 MAX_SLOTS_A_ROW = 50  # A sparser series stays irregular, so memory is bounded by the table's size.
 _TOLERANCE = 0.001  # Seconds that printing may have moved a time off its grid.
+
+
+class Rows(NamedTuple):
+    """A table's rows, sorted by record and time."""
+
+    order: np.ndarray | slice  # Sorts any column of the sheet.
+    records: np.ndarray
+    seconds: np.ndarray
+    ends: np.ndarray  # For each record, like `starts`.
+    starts: list[datetime | None]
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
@@ -28,6 +40,7 @@ class Timeline:
 
     def __init__(self, records: np.ndarray, times: np.ndarray, ends: np.ndarray) -> None:
         self._distinct: np.ndarray | None = run_starts(records, times)
+        self.rows_a_time = len(times) / len(self._distinct)
         if len(self._distinct) < len(times):
             records, times = records[self._distinct], times[self._distinct]
         else:
@@ -105,7 +118,7 @@ def _rates(times: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> np.ndar
     single = steps < np.repeat(1.75 * np.fmin.reduceat(steps, starts), counts)
     steps[lasts] = 0
     singles = np.add.reduceat(single, starts)
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
         rough = singles / np.add.reduceat(steps * single, starts)
         periods = np.rint(steps * np.repeat(rough, counts))
         length = times[lasts] - times[starts]

@@ -1,15 +1,11 @@
 """A user's table as named columns of cells, whether it came as text, Parquet or a DataFrame."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
-from itertools import islice
 from pathlib import Path
 from typing import SupportsInt, TypeAlias
 
@@ -17,22 +13,26 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
 from physio_ext.io.channels import fold
+from physio_ext.io.text_tables import TextTable, table_errors
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-_SEPARATORS = ",;\t|"
-_HEADER_ROWS = 50  # The header lies within this many rows that are not empty.
+_WHOLE = re.compile(r"\d+(\.0+)?")
 
 # Default names of the columns that identify a row, the most specific first.
 SUBJECT_COLUMNS = ("subject_id", "subject", "patient_id", "patient", "mrn")
-RECORD_COLUMNS = (
+STAY_COLUMNS = (
     *("record", "record_id", "record_name", "case_id", "case", "stay_id", "icustay_id", "stay"),
-    *("hadm_id", "encounter_id", "admission_id", "visit_id", "id", *SUBJECT_COLUMNS),
 )
+RECORD_COLUMNS = (
+    *(*STAY_COLUMNS, "hadm_id", "encounter_id", "admission_id", "visit_id", "id"),
+    *SUBJECT_COLUMNS,
+)
+MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "--", "–", ".", "?")
+MAX_CELLS = 2**30  # In a Parquet file, where a few bytes can stand for any number.
 
 
 @dataclass
@@ -73,8 +73,12 @@ class Sheet:
         return self.error(f"{problem}; the columns are {list(self.columns)}")
 
     def _strings(self, column: str) -> pa.ChunkedArray:
+        cells = self.columns[column]
+        if pa.types.is_floating(cells.type):
+            with suppress(pa.ArrowException):  # Long ids would be written with an exponent.
+                cells = cells.cast(pa.int64())
         try:
-            return self.columns[column].cast(pa.string()).fill_null("")
+            return cells.cast(pa.string()).fill_null("")
         except pa.ArrowException as error:
             raise self.error(f"column {column!r} holds neither text nor numbers") from error
 
@@ -82,19 +86,29 @@ class Sheet:
         """The cells as trimmed text, empty where blank."""
         return pc.utf8_trim_whitespace(self._strings(column))
 
-    def labels(self, column: str) -> tuple[np.ndarray, list[str]]:
-        """Each row's index into a column's distinct names, and those names. None may be blank."""
-        encoded = self._strings(column).dictionary_encode().combine_chunks()
-        spellings = [_tidy(spelling) for spelling in encoded.dictionary.to_pylist()]
-        if all(re.fullmatch(r"\d+(\.0+)?", spelling) for spelling in spellings):
-            spellings = [spelling.partition(".")[0] for spelling in spellings]  # Saved as floats.
+    def spellings(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """Each row's index into a column's distinct texts, and those texts."""
+        codes, distinct = encode(self._strings(column))
+        spellings = [_tidy(spelling) for spelling in distinct.to_pylist()]
+        filled = [spelling for spelling in spellings if spelling.lower() not in MISSING]
+        if filled and all(map(_WHOLE.fullmatch, filled)):
+            # Numbers, perhaps saved as floats. Among them, "NA" is not a name.
+            spellings = [s.partition(".")[0] if s[:1].isdecimal() else "" for s in spellings]
         names = {name: code for code, name in enumerate(dict.fromkeys(spellings))}
-        codes = encoded.indices.to_numpy()
         if len(names) < len(spellings):
             codes = np.array([names[spelling] for spelling in spellings])[codes]
-        if "" in names:
-            raise self.cell_error(column, np.argmax(codes == names[""]), "needs a name")
         return codes, list(names)
+
+    def labels(self, column: str) -> tuple[np.ndarray, list[str]]:
+        """`spellings` for a column of names, of which none may be blank."""
+        codes, names = self.spellings(column)
+        for code, name in enumerate(names):
+            if name in ("", "-", "?"):
+                raise self.cell_error(column, np.argmax(codes == code), "needs a name")
+            if "+" in name and re.fullmatch(r"\d([.,]\d+)?[eE]\+\d+", name):
+                problem = "is an id that a spreadsheet has rounded; export the column as text"
+                raise self.cell_error(column, np.argmax(codes == code), problem)
+        return codes, names
 
     def select(self, keep: np.ndarray) -> "Sheet":
         """The rows where `keep` is true."""
@@ -119,28 +133,29 @@ def read_sheet(source: Source, expected: Iterable[str], encoding: str) -> Sheet:
         raise FileNotFoundError(f"{path}: {'a folder, not a' if path.is_dir() else 'no such'} file")
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".pkl", ".pickle"):
         raise ValueError(f"{path}: {path.suffix} files are not read; save it as CSV or Parquet")
-    try:
+    with table_errors(path, encoding):
         if path.suffix.lower() in (".parquet", ".pq"):
-            with pa.OSFile(str(path)) as file:
-                table = pyarrow.parquet.ParquetFile(file).read()
-            return _sheet(str(path), table.column_names, table.columns, _row_number)
-        return _from_text(path, {fold(name) for name in expected}, encoding)
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path}: not {encoding} text; save it as UTF-8, or pass its encoding, "
-            "such as encoding='cp1252' or 'utf-16'"
-        ) from error
-    except (OSError, LookupError, csv.Error, pa.ArrowException) as error:
-        raise ValueError(f"{path}: cannot be read as a table: {error}") from error
+            return _from_parquet(path)
+        text = TextTable(path, expected, encoding)
+        return _sheet(str(path), text.header, text.columns(), text.locate, text.separator)
 
 
-def last_word(column: str) -> str:
-    """The word that ends the name of a column, often its unit, in lower case."""
-    return re.findall(r"^|[A-Z]?[a-z]+|[A-Z]+", column)[-1].lower()
+def encode(cells: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """Each cell's index among the distinct ones, and those. None may be null."""
+    encoded = pa.chunked_array(cells if isinstance(cells, pa.ChunkedArray) else [cells])
+    encoded = encoded.dictionary_encode().combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def words(column: str) -> list[str]:
+    """The words in the name of a column, in lower case. The last is often its unit."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-zμ]+|[A-Z]+", column)] or [""]
 
 
 def _tidy(name: str) -> str:
     """A name without the differences that cannot be seen."""
+    if name.isascii() and name.isalnum():
+        return name
     return " ".join(unicodedata.normalize("NFKC", re.sub("[\0\u200b\ufeff]", "", name)).split())
 
 
@@ -152,81 +167,30 @@ def _from_frame(frame: pd.DataFrame) -> Sheet:
     if isinstance(frame.index, pd.DatetimeIndex | pd.TimedeltaIndex) and frame.index.name is None:
         frame = frame.rename_axis("time")
     frame = frame.reset_index([n for n in frame.index.names if n and n not in frame.columns])
-    # Arrow refuses a column of mixed Python objects, so those go as text.
-    series = [c.astype("string") if c.dtype == object else c for _, c in frame.items()]
-    columns = [pa.table([pa.array(cells)], names=[""])[0] for cells in series]
+    columns = [_from_series(cells) for _, cells in frame.items()]
     return _sheet("DataFrame", [str(name) for name in frame.columns], columns, _row_number)
 
 
-def _from_text(path: Path, expected: set[str], encoding: str) -> Sheet:
-    def rows(separator: str) -> Iterator[tuple[int, list[str]]]:
-        """Each row that is not empty, with the number of the line that it ends on."""
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as file:
-            reader = csv.reader((line.lstrip("\ufeff") for line in file), delimiter=separator)
-            yield from ((reader.line_num, row) for row in reader if "".join(row).strip())
-
-    def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int]:
-        names = [fold(cell) for cell in candidate[2] if cell.strip()]
-        return len(names) > 1 and not expected.isdisjoint(names), len(names)
-
-    candidates = [
-        (separator, *row)
-        for separator in _SEPARATORS
-        for row in islice(rows(separator), _HEADER_ROWS)
-    ]
-    if not candidates:
-        raise ValueError(f"{path}: the file is empty")
-    separator, header_line, header = max(candidates, key=merit)
-
-    def body() -> Iterator[tuple[int, list[str]]]:
-        return (row for row in rows(separator) if row[0] > header_line)
-
-    def locate(row: int) -> str:
-        return f"line {next(islice(body(), row, None))[0]}"
-
-    keys = [str(index) for index in range(len(header))]
+def _from_series(cells: pd.Series) -> pa.ChunkedArray:
+    # Arrow refuses a column of mixed Python objects, and would give a period as its ordinal.
+    if cells.dtype == object or isinstance(cells.dtype, pd.PeriodDtype):
+        cells = cells.astype("string")
     try:
-        with closing(pa.input_stream(path)) as stream:
-            columns = pyarrow.csv.read_csv(
-                stream,
-                pyarrow.csv.ReadOptions(
-                    skip_rows=header_line, column_names=keys, encoding=encoding
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(keys, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            ).columns
-    except pa.ArrowInvalid:
-        # Arrow refuses harmless ragged rows and a quoted line break at the edge of its block,
-        # and names no line.
-        columns = _ragged_columns(path, header, body())
-    # Dropping the same rows as `rows` does keeps `locate` in step.
-    blank = _blank(columns[0])
-    if pc.any(blank).as_py():
-        filled = pc.invert(reduce(pc.and_, map(_blank, columns[1:]), blank))
-        columns = [cells.filter(filled) for cells in columns]
-    return _sheet(str(path), header, columns, locate, separator)
+        return pa.table([pa.array(cells)], names=[""])[0]
+    except (pa.ArrowException, TypeError) as error:
+        raise ValueError(f"DataFrame: column {cells.name!r} is {cells.dtype}: {error}") from error
 
 
-def _blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.utf8_is_space(cells).fill_null(True)
-
-
-def _ragged_columns(
-    path: Path, header: list[str], body: Iterable[tuple[int, list[str]]]
-) -> list[pa.ChunkedArray]:
-    """Columns from rows that may differ in their trailing separators, but in nothing else."""
-    width = max(index for index, name in enumerate(header) if name.strip()) + 1
-    columns: list[list[str | None]] = [[] for _ in range(width)]
-    for line, row in body:
-        if len(row) < width or "".join(row[width:]).strip():
-            raise ValueError(f"{path}: line {line} has {len(row)} cells but the header has {width}")
-        for cells, cell in zip(columns, row, strict=False):
-            cells.append(cell or None)
-    return [pa.chunked_array([cells], pa.string()) for cells in columns]
+def _from_parquet(path: Path) -> Sheet:
+    with pa.OSFile(str(path)) as file:
+        parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+        if (cells := max(cells, parquet.metadata.num_rows)) > MAX_CELLS:
+            raise ValueError(f"{path}: it has {cells:,} cells, and the limit is {MAX_CELLS:,}")
+        table = parquet.read()
+    table.validate(full=True)
+    return _sheet(str(path), table.column_names, table.columns, _row_number)
 
 
 def _sheet(

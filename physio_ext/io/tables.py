@@ -1,37 +1,33 @@
 """Records from a wide table (a column a channel) or a long one (a row a reading)."""
 
+import operator
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from physio_ext.io.cells import is_text, numbers
-from physio_ext.io.channels import Aliases, choose, describe, fold
+from physio_ext.io.channels import WAVES, Aliases, choose, describe, fold, listed, same_unit
+from physio_ext.io.identity import check_records
 from physio_ext.io.record import Record
-from physio_ext.io.series import Timeline, run_starts
+from physio_ext.io.selection import Selection
+from physio_ext.io.series import Rows, Timeline, run_starts
 from physio_ext.io.sheet import RECORD_COLUMNS, SUBJECT_COLUMNS, Sheet, Source, read_sheet
 from physio_ext.io.signal import Signal
-from physio_ext.io.times import TIME_COLUMNS, Times, join_date, read_times
+from physio_ext.io.times import TIME_COLUMNS, Times, time_column
 
 _CHANNEL_COLUMNS = ("channel", "signal", "parameter", "variable", "label", "name", "itemid")
 _VALUE_COLUMNS = ("valuenum", "value", "reading")
 _UNIT_COLUMNS = ("unit", "units", "valueuom")
-
-
-class _Rows(NamedTuple):
-    """The table's rows, sorted by record and time."""
-
-    order: np.ndarray | slice  # Sorts any column of the sheet.
-    records: np.ndarray
-    seconds: np.ndarray
-    ends: np.ndarray  # For each record, like `starts`.
-    starts: list[datetime | None]
+_THREADED_ROWS = 20_000  # With fewer, starting threads costs more than they save.
+_CROWDED = 10  # Rows at each time. So many are a clock too coarse for a wave, not repeats.
 
 
 def read_table(
@@ -70,11 +66,10 @@ def read_table(
         encoding: The encoding of a text file.
         max_days: A record that lasts longer is taken to hold a mistyped time, and is an error.
     """
+    if not max_days > 0:
+        raise ValueError(f"max_days must be positive, not {max_days!r}")
     sheet = read_sheet(path, [time] if time else TIME_COLUMNS, encoding)
-    time = sheet.find(time, TIME_COLUMNS)
-    if time is None:
-        raise sheet.missing("no time column; name it with time=")
-    sheet = join_date(sheet, time)
+    sheet, time, times = time_column(sheet, time, TIME_COLUMNS, time_unit, time_format, decimal)
     value = sheet.find(value, _VALUE_COLUMNS)
     channel = sheet.find(channel, _CHANNEL_COLUMNS if value else ())
     if value and not channel and not channels:
@@ -85,24 +80,27 @@ def read_table(
     if channel and not value:
         raise sheet.missing("no value column; name it with value=")
     subject = sheet.find(subject, SUBJECT_COLUMNS)
+    guessed = record is None
     if record is not False:
         record = sheet.find(record, RECORD_COLUMNS) or subject
-        if record is None:
-            _check_one_record(sheet, [time, channel, value], aliases)
     if record:
         codes, names = sheet.labels(record)
     else:
-        stem = "record" if isinstance(path, pd.DataFrame) else Path(path).name.removesuffix(".gz")
+        stem = "record" if isinstance(path, pd.DataFrame) else re.sub(r"(?i)\.gz$", "", str(path))
         codes, names = np.zeros(len(sheet.columns[time]), np.intp), [Path(stem).stem]
 
-    times = read_times(sheet, time, time_unit, time_format, decimal)
-    rows = _sort(sheet, time, codes, times, max_days)
+    rows = _sort(codes, times)
+    if guessed:
+        used = (record, subject, time, channel, value, sheet.find(None, _UNIT_COLUMNS))
+        check_records(sheet, record or None, used, aliases, rows, channel)
+    _check_length(sheet, time, rows, max_days)
+    wanted = Selection(channels and listed(channels), listed(optional), aliases=aliases)
     if channel and value:
-        found = _long(sheet, rows, channel, value, channels, optional, aliases, decimal)
+        found = _long(sheet, rows, channel, value, wanted, decimal)
     else:
         identifiers = {fold(name) for name in (*RECORD_COLUMNS, time, record or "", subject or "")}
         sources = [name for name in sheet.columns if fold(name) not in identifiers]
-        found = _wide(sheet, rows, sources, channels, optional, aliases, decimal)
+        found = _wide(sheet, rows, sources, wanted, decimal)
     signals: list[list[Signal]] = [[] for _ in names]
     for index, signal in found:
         signals[index].append(signal)
@@ -122,55 +120,43 @@ def read_table(
     }
 
 
-def _check_one_record(sheet: Sheet, used: list[str | None], aliases: Aliases | None) -> None:
-    """Refuse to merge patients because their column has an unfamiliar name."""
-    for position, name in enumerate(sheet.columns):
-        suspect = position == 0 or fold(name).endswith(("id", "mrn", "number"))
-        unknown = name not in used and describe(name, aliases=aliases).name is None
-        if suspect and unknown and len(sheet.text(name).unique()) > 1:
-            raise sheet.error(
-                f"no record column; pass record={name!r} if that names the records, "
-                "or remove it if the table is one record"
-            )
-
-
-def _sort(sheet: Sheet, column: str, codes: np.ndarray, times: Times, max_days: float) -> _Rows:
+def _sort(codes: np.ndarray, times: Times) -> Rows:
     values = times.values
     order: np.ndarray | slice = slice(None)
-    same = codes[1:] == codes[:-1]
-    if (codes[1:] < codes[:-1]).any() or (same & (values[1:] < values[:-1])).any():
-        order = np.lexsort((values, codes))
+    if (codes[1:] < codes[:-1]).any():
+        # Records that are interleaved are usually each in order, and small codes sort fast.
+        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
     codes, values = codes[order], values[order]
+    if ((codes[1:] == codes[:-1]) & (values[1:] < values[:-1])).any():
+        within = np.lexsort((values, codes))
+        order, values = np.arange(len(codes))[order][within], values[within]
     firsts = run_starts(codes)
     counts = np.diff(firsts, append=len(codes))
-    stamped = values.dtype.kind == "M"
     seconds = values
-    if stamped:
+    starts: list[datetime | None] = [None] * len(firsts)
+    if values.dtype.kind == "M":
         seconds = (values - np.repeat(values[firsts], counts)).view(np.int64) / 1e6
-    if (far := np.abs(seconds) > max_days * 86400).any():
-        members = np.flatnonzero(codes == codes[far.argmax()])
-        stray = members[np.abs(seconds[members] - np.median(seconds[members])).argmax()]
-        hint = "" if stamped else ", or pass time_unit or time_format='unix'"
+        starts = [t.replace(tzinfo=UTC if times.zoned else None) for t in values[firsts].tolist()]
+    return Rows(order, codes, seconds, seconds[firsts + counts - 1], starts)
+
+
+def _check_length(sheet: Sheet, column: str, rows: Rows, max_days: float) -> None:
+    if (far := np.abs(rows.seconds) > max_days * 86400).any():
+        members = np.flatnonzero(rows.records == rows.records[far.argmax()])
+        seconds = np.clip(rows.seconds[members], -1e18, 1e18)
+        stray = members[np.abs(seconds - seconds[(len(seconds) - 1) // 2]).argmax()]
+        hint = "" if rows.starts[0] else ", or pass time_unit or time_format='unix'"
         raise sheet.cell_error(
             column,
-            np.arange(len(codes))[order][stray],
-            f"makes its record last {np.abs(seconds[members]).max() / 86400:,.0f} days; "
+            np.arange(len(far))[rows.order][stray],
+            f"makes its record last {np.abs(seconds).max() / 86400:,.0f} days; "
             f"correct it, raise max_days={max_days:g}{hint}",
         )
-    starts: list[datetime | None] = [None] * len(firsts)
-    if stamped:
-        starts = [t.replace(tzinfo=UTC if times.zoned else None) for t in values[firsts].tolist()]
-    return _Rows(order, codes, seconds, seconds[firsts + counts - 1], starts)
 
 
-def _choose(
-    sheet: Sheet,
-    sources: list[str],
-    channels: Sequence[str] | None,
-    optional: Sequence[str],
-    aliases: Aliases | None,
-) -> list[str]:
-    """The source names that `channels` asks for."""
+def _choose(sheet: Sheet, sources: list[str], wanted: Selection) -> list[str]:
+    """The source names that were asked for."""
+    channels, optional, aliases = wanted.channels, wanted.optional, wanted.aliases
     try:
         # Whether RESP is a wave is not known yet, so it answers to both of its names.
         either = choose(dict.fromkeys(sources, True), (), aliases, [*(channels or ()), *optional])
@@ -183,22 +169,33 @@ def _choose(
 
 
 def _wide(
-    sheet: Sheet,
-    rows: _Rows,
-    sources: list[str],
-    channels: Sequence[str] | None,
-    optional: Sequence[str],
-    aliases: Aliases | None,
-    decimal: str | None,
+    sheet: Sheet, rows: Rows, sources: list[str], wanted: Selection, decimal: str | None
 ) -> Iterator[tuple[int, Signal]]:
-    sources = _choose(sheet, sources, channels, optional, aliases)
-    if channels is None:
+    sources, aliases = _choose(sheet, sources, wanted), wanted.aliases
+    if wanted.channels is None:
         sources = [source for source in sources if not _is_annotation(sheet, source, aliases)]
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses without the GIL.
-        columns = pool.map(lambda source: numbers(sheet, source, decimal)[rows.order], sources)
+        each = pool.map if len(rows.records) > _THREADED_ROWS else map
+        columns = each(lambda source: numbers(sheet, source, decimal)[rows.order], sources)
         timeline = Timeline(rows.records, rows.seconds, rows.ends)
         for source, values in zip(sources, columns, strict=True):
-            yield from timeline.signals(values, source, "", aliases)
+            yield from _signals(sheet, timeline, values, source, "", aliases)
+
+
+def _signals(
+    sheet: Sheet,
+    timeline: Timeline,
+    values: np.ndarray,
+    source: str,
+    unit: str,
+    aliases: Aliases | None,
+) -> Iterator[tuple[int, Signal]]:
+    if timeline.rows_a_time >= _CROWDED and describe(source, False, aliases).name in WAVES:
+        raise sheet.error(
+            f"the wave {source!r} has {timeline.rows_a_time:.0f} rows at each time, and their "
+            "mean would erase it; give every sample its own time"
+        )
+    return timeline.signals(values, source, unit, aliases)
 
 
 def _is_annotation(sheet: Sheet, column: str, aliases: Aliases | None) -> bool:
@@ -215,14 +212,7 @@ def _is_annotation(sheet: Sheet, column: str, aliases: Aliases | None) -> bool:
 
 
 def _long(
-    sheet: Sheet,
-    rows: _Rows,
-    channel: str,
-    value: str,
-    channels: Sequence[str] | None,
-    optional: Sequence[str],
-    aliases: Aliases | None,
-    decimal: str | None,
+    sheet: Sheet, rows: Rows, channel: str, value: str, wanted: Selection, decimal: str | None
 ) -> Iterator[tuple[int, Signal]]:
     codes, spellings = sheet.labels(channel)
     # "HR" and "hr" are one channel, under the spelling that comes first.
@@ -230,26 +220,36 @@ def _long(
     merged = [first[fold(name)] for name in spellings]
     codes = np.array(merged, np.min_scalar_type(len(merged)))[codes]
     distinct = [spellings[index] for index in sorted(first.values())]
-    wanted = [first[fold(name)] for name in _choose(sheet, distinct, channels, optional, aliases)]
-    keep = np.isin(codes, wanted) if channels is not None else slice(None)
+    chosen = [first[fold(name)] for name in _choose(sheet, distinct, wanted)]
+    keep = np.isin(codes, chosen) if wanted.channels is not None else slice(None)
     kept = sheet.select(keep) if isinstance(keep, np.ndarray) else sheet
     values = np.full(len(codes), np.nan)
     values[keep] = numbers(kept, value, decimal)
     unit = sheet.find(None, _UNIT_COLUMNS)
-    units = _one_each(kept, unit, codes[keep], "unit of its channel") if unit else {}
+    units = _one_each(kept, unit, codes[keep], "unit of its channel", same_unit) if unit else {}
 
     codes, values = codes[rows.order], values[rows.order]
     members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
-    for code in wanted:
+    for code in chosen:
         at = members[code]
         timeline = Timeline(rows.records[at], rows.seconds[at], rows.ends)
-        yield from timeline.signals(values[at], spellings[code], units.get(code, ""), aliases)
+        source, unit = spellings[code], units.get(code, "")
+        yield from _signals(sheet, timeline, values[at], source, unit, wanted.aliases)
 
 
-def _one_each(sheet: Sheet, column: str, groups: np.ndarray, role: str) -> dict[int, str]:
+def _one_each(
+    sheet: Sheet,
+    column: str,
+    groups: np.ndarray,
+    role: str,
+    same: Callable[[str, str], bool] = operator.eq,
+) -> dict[int, str]:
     """The one text that `column` has in each group of rows, blanks apart."""
-    pairs = pd.DataFrame({"group": groups, "text": sheet.text(column).to_pandas()})
-    pairs = pairs[pairs["text"] != ""].drop_duplicates()
-    if (second := pairs["group"].duplicated()).any():
-        raise sheet.cell_error(column, second.idxmax(), f"differs from the earlier {role}")
-    return dict(zip(pairs["group"].tolist(), pairs["text"], strict=True))
+    codes, texts = sheet.spellings(column)
+    found: dict[int, str] = {}
+    for pair in pd.unique(groups.astype(np.int64) * len(texts) + codes).tolist():
+        group, code = divmod(pair, len(texts))
+        if texts[code] and not same(found.setdefault(group, texts[code]), texts[code]):
+            row = np.argmax((groups == group) & (codes == code))
+            raise sheet.cell_error(column, row, f"differs from the earlier {role}")
+    return found

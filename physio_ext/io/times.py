@@ -1,6 +1,7 @@
 """A table's time column as elapsed seconds or as timestamps."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,12 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from physio_ext.io.cells import is_text, numbers
-from physio_ext.io.sheet import Sheet, last_word
+from physio_ext.io.cells import is_text, matches, numbers
+from physio_ext.io.channels import fold
+from physio_ext.io.dates import as_number, distinct_fields, is_filled, spelled_dates
+from physio_ext.io.sheet import Sheet, encode, words
 
 _SECONDS = {
     name: seconds
     for names, seconds in [
+        ("ns nanoseconds", 1e-9),
+        ("us μs usec microseconds", 1e-6),
         ("ms msec millisecond milliseconds", 0.001),
         ("s sec secs second seconds", 1),
         ("min mins minute minutes", 60),
@@ -37,7 +42,8 @@ TIME_COLUMNS = (
 )
 # Numbers that count from a date: (that date, the usual unit in seconds).
 _EPOCHS = {"unix": ("1970-01-01", 1), "excel": ("1899-12-30", 86400)}
-_DAY_AND_MONTH = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})"
+_ZONE = r":\d\d(\.\d+)? ?([AP]M ?)?(Z|UTC|GMT|[-+]\d\d:?(\d\d)?)$|T\d+(Z|[-+]\d+)$"
+_YEARS = np.array(["0001-01-02", "9999-12-31"], "datetime64[us]")  # Those of Python's datetime.
 
 
 class Times(NamedTuple):
@@ -47,17 +53,39 @@ class Times(NamedTuple):
     zoned: bool = False
 
 
-def join_date(sheet: Sheet, column: str) -> Sheet:
-    """The sheet with its date column moved into `column`, if that holds times of day."""
-    date = sheet.find(None, ["date"])
-    if date is None or date == column:
-        return sheet
-    clock = sheet.text(column)
+def time_column(
+    sheet: Sheet,
+    name: str | None,
+    defaults: Iterable[str],
+    unit: str | None,
+    time_format: str | None,
+    decimal: str | None,
+) -> tuple[Sheet, str, Times]:
+    """Find and parse the time column. A date column beside it is used up, and leaves the sheet."""
+    column = sheet.find(name, defaults)
+    if column is None:
+        raise sheet.missing("no time column; name it with time=")
+    partners = [re.sub("(?i)time", "date", column), "date", "day"]  # start_time, start_date
+    date = sheet.find(None, (each for each in partners if fold(each) != fold(column)))
+    if date is None:
+        return sheet, column, read_times(sheet, column, unit, time_format, decimal)
+    clock, days = sheet.text(column), sheet.text(date)
     columns = {name: cells for name, cells in sheet.columns.items() if name != date}
     if re.match(r"\d{1,2}:\d\d", clock[0].as_py()):
-        day = pc.replace_substring_regex(sheet.text(date), r"[ T]00:00:00(\.0+)?$", "")
-        columns[column] = pc.binary_join_element_wise(day, clock, " ")
-    return replace(sheet, columns=columns)
+        days = pc.replace_substring_regex(days, r"[ T]00:00:00(\.0+)?$", "")
+        joined = pc.binary_join_element_wise(days, clock, " ")
+        columns[column] = pc.if_else(pc.equal(clock, ""), None, joined)
+    sheet = replace(sheet, columns=columns)
+    times = read_times(sheet, column, unit, time_format, decimal)
+    in_a_day = times.values.dtype.kind == "f" and times.values.max() <= 86400
+    if in_a_day and unit is None and len(days.unique()) > 1:
+        raise sheet.cell_error(
+            column,
+            0,
+            f"could count from the midnight of its {date!r} or from the record's start; write "
+            "times of day as 08:00, or pass time_unit if they are elapsed",
+        )
+    return sheet, column, times
 
 
 def read_times(
@@ -66,7 +94,7 @@ def read_times(
     """Parse a time column. Every row must have a time."""
     if unit is not None and unit not in _SECONDS:
         raise ValueError(f"time_unit must be 'ms', 's', 'min', 'h' or 'd', not {unit!r}")
-    scale = _SECONDS.get(unit or last_word(column))
+    scale = _SECONDS.get(unit or _unit_in(column))
     cells = sheet.columns[column]
     if pa.types.is_duration(cells.type):
         times = Times(cells.to_numpy() / np.timedelta64(1, "s"))
@@ -82,69 +110,86 @@ def read_times(
         times = Times(np.datetime64(epoch) + micros.astype("timedelta64[us]"), epoch > "1900")
     elif time_format is not None:
         times = _timestamps(sheet, column, time_format)
-    elif re.fullmatch(r"\d+(:\d\d){1,2}(\.\d+)?", first := str(cells[0]).strip()):
+    elif re.fullmatch(r"\d+(:\d\d){1,2}(\.\d+)?", first := _first(sheet, column)):
         times = Times(_clock_readings(sheet, column, scale))
-    elif re.search(r"\d[-/:]\d|\d\.\d+\.\d{4}|[a-zA-Z]{3}", first) or is_text(sheet, column):
+    elif re.match(r"-?\d+ days? \+?\d+:", first):  # As pandas writes a Timedelta.
+        spans = pd.to_timedelta(sheet.text(column).to_pandas(), errors="coerce")
+        spans = spans.where(matches(sheet.text(column), ":"))  # A bare number is nanoseconds.
+        times = Times(spans.dt.total_seconds().to_numpy())
+    elif re.search(r"\d[-/:]\d|\d\. ?\d+\. ?\d|[a-zA-Z]{3}", first) or is_text(sheet, column):
         times = _timestamps(sheet, column, None)
     else:
         times = Times(_elapsed(sheet, column, scale, decimal))
-    if (missing := np.isnan(times.values)).any():
+    missing = np.isnan(times.values)
+    if times.values.dtype.kind == "M":
+        missing |= (times.values < _YEARS[0]) | (times.values > _YEARS[1])
+    if missing.any():
         raise sheet.cell_error(
             column, missing.argmax(), "is not a time; for an unusual spelling, pass time_format"
         )
     return times
 
 
+def _first(sheet: Sheet, column: str) -> str:
+    return replace(sheet, columns={column: sheet.columns[column][:1]}).text(column)[0].as_py()
+
+
+def _unit_in(column: str) -> str:
+    """The word of a column's name that may be its unit: "time_ms", "HoursSinceAdmission"."""
+    *others, last = words(column)
+    plurals = (word for word in others if word in _SECONDS and word.endswith("s") and word != "s")
+    return last if last in _SECONDS else next(plurals, "")
+
+
 def _elapsed(sheet: Sheet, column: str, scale: float | None, decimal: str | None) -> np.ndarray:
     values = numbers(sheet, column, decimal)
-    if scale is None and values.min() > 20_000 and values.max() < 120_000 and (values % 1).any():
+    if scale is not None:
+        with np.errstate(over="ignore"):
+            return values if scale == 1 else (values * scale).round(6)
+    if re.search(r"[(\[].*[)\]]$", column):
+        raise sheet.error(f"column {column!r} has an unknown unit; pass time_unit or time_format")
+    serial = values.min() > 20_000 and values.max() < 120_000 and (values % 1).any()
+    if serial or words(column)[-1] == "date":
         raise sheet.cell_error(
             column,
             0,
             "could be seconds or a spreadsheet's date; pass time_unit='s' or time_format='excel'",
         )
-    return values if scale in (None, 1) else (values * scale).round(6)
+    return values
 
 
 def _clock_readings(sheet: Sheet, column: str, scale: float | None) -> np.ndarray:
-    """Elapsed time written as 1:30 or 1:30:00, whose first field counts `scale` seconds."""
-    if scale is None:
+    """Elapsed time written as 1:30:00, or as 1:30 with a first field of `scale` seconds."""
+    pattern = r"^(?P<a>\d+):(?P<b>[0-5]\d(?:\.\d+)?)(?::(?P<c>[0-5]\d(?:\.\d+)?))?$"
+    codes, fields = distinct_fields(sheet.text(column), pattern)
+    three = is_filled(fields["c"])
+    if scale is None or scale > 3600 or (scale < 60 and not three.all()):
         raise sheet.cell_error(
             column,
             0,
             "could be a time of day or elapsed time; add a date column, or pass the unit of "
             "its first field as time_unit='h' or 'min'",
         )
-    text = sheet.text(column).to_pandas()
-    fields = text.str.extract(r"^(\d+):(\d\d(?:\.\d+)?)(?::(\d\d(?:\.\d+)?))?$").astype(float)
-    return (scale * (fields[0] + fields[1] / 60 + fields[2].fillna(0) / 3600)).round(6).to_numpy()
+    a, b, c = (as_number(fields[name]) for name in "abc")
+    return (np.where(three, 3600, scale) * (a + b / 60) + c).round(6)[codes]
 
 
 def _timestamps(sheet: Sheet, column: str, time_format: str | None) -> Times:
-    for zone in (None, "UTC") if time_format is None else ():
-        with suppress(pa.ArrowException):
-            stamps = sheet.columns[column].cast(pa.timestamp("us", zone))
-            return Times(stamps.to_numpy(), zone is not None)
-    text = sheet.text(column).to_pandas()
-    zoned = text.str.contains(r"(?i):\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d:?(?:\d\d)?)$").to_numpy()
-    if (unlike := (zoned != zoned[0]) & (text != "").to_numpy()).any():
-        raise sheet.cell_error(column, unlike.argmax(), "mixes times with and without a time zone")
     if time_format is None:
-        # Without a full year, the lenient parser would guess the order or take today's date.
-        text = _year_first(sheet, column, text.where(text.str.contains(r"\d{4}"), ""))
-    parsed = pd.to_datetime(text, format=time_format or "mixed", errors="coerce", utc=True)
-    return Times(parsed.dt.tz_localize(None).to_numpy("datetime64[us]"), bool(zoned[0]))
-
-
-def _year_first(sheet: Sheet, column: str, text: pd.Series) -> pd.Series:
-    """Rewrite dates such as 13/02/2024, in the one order that the whole column allows."""
-    fields = text.str.extract(_DAY_AND_MONTH).astype(float)
-    day_first, month_first = (fields[0] > 12).any(), (fields[1] > 12).any()
-    unclear = ((fields[0] - fields[1]).abs() > 0).to_numpy()
-    if day_first == month_first and unclear.any():
-        raise sheet.cell_error(
-            column,
-            unclear.argmax(),
-            "could have its day or its month first; pass time_format, such as '%d/%m/%Y %H:%M'",
-        )
-    return text.str.replace(_DAY_AND_MONTH, r"\3-\2-\1" if day_first else r"\3-\1-\2", regex=True)
+        cells = sheet.columns[column]
+        for zone in None, "UTC":
+            with suppress(pa.ArrowException):
+                cells[:1].cast(pa.timestamp("us", zone))  # A failure costs Arrow time in each row.
+                return Times(cells.cast(pa.timestamp("us", zone)).to_numpy(), zone is not None)
+        values, zoned = spelled_dates(sheet, column)
+    else:
+        codes, texts = encode(sheet.text(column))
+        try:
+            stamps = pd.to_datetime(texts.tolist(), format=time_format, errors="coerce", utc=True)
+        except (ValueError, re.error) as error:
+            raise ValueError(f"time_format {time_format!r}: {error}") from error
+        values = stamps.tz_localize(None).to_numpy("datetime64[us]")[codes]
+        zoned = matches(texts, _ZONE)[codes] | ("%z" in time_format.lower())
+    if not np.isnat(values).any() and (unlike := zoned != zoned[0]).any():
+        raise sheet.cell_error(column, unlike.argmax(), "mixes times with and without a time zone")
+    return Times(values, bool(zoned[0]))

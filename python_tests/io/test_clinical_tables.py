@@ -95,7 +95,8 @@ def test_demographics_are_named_like_the_records(save, records):
     [
         ("id,sex\na,1\nb,2\n", {}, "line 2, column 'sex': '1' is not M or F; pass the code"),
         ("id,sex\na,1\nb,2\nc,2\nd,9\n", {"male": 1}, "line 5.*'9' is a third code"),
-        ("id,sex\na,M\nb,F\n", {"male": 1}, "is a third code"),
+        ("id,sex\na,M\nb,F\n", {"male": 1}, "'M' means male"),
+        ("id,sex\na,Male\n", {"male": "M"}, "'Male' means male"),
         ("id,male\na,2\n", {}, "is neither 1 nor 0"),
         ("id,height\na,1.78\n", {}, "'1.78' is outside 20 to 275 cm.*its unit"),
         ("id,age,height\na,50,70\n", {}, "too short for an adult"),

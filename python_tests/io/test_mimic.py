@@ -103,7 +103,7 @@ def test_mimic4_ages_advance_from_the_anchor_year(tmp_path):
         ("ICUSTAYS.csv", "DBSOURCE", "SOURCE", "no column 'dbsource'"),
         ("ICUSTAYS.csv", "2,21,", "2,22,", "row 4, column 'hadm_id': '22' is not in .*Admissions"),
         ("ICUSTAYS.csv", "2151-01-01 00:00:00", "soon", "row 4, column 'intime': 'soon' is not a"),
-        ("patients.csv", ",", ";", "not MIMIC's table"),
+        ("patients.csv", ",", " ", "not MIMIC's table"),
     ],
 )
 def test_a_damaged_table_is_named(folder, name, old, new, message):

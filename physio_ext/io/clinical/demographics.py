@@ -11,16 +11,20 @@ from physio_ext.io.cells import is_blank, numbers
 from physio_ext.io.channels import fold
 from physio_ext.io.keyed import patient_column, record_column, row_names, unique_names
 from physio_ext.io.record import Record
-from physio_ext.io.sheet import RECORD_COLUMNS, Sheet, Source, last_word, read_sheet
+from physio_ext.io.sheet import RECORD_COLUMNS, Sheet, Source, read_sheet, words
 
 OLDEST = 90.0  # Stands for any age that de-identification hides as "over 89".
 
 # For each quantity: the units that a column's name may end with, in years, cm or kg.
 _UNITS: dict[str, dict[str, float]] = {
-    "age": {"years": 1, "yrs": 1, "yr": 1, "y": 1, "months": 1 / 12, "days": 1 / 365.25},
-    "height": {"cm": 1, "m": 100, "in": 2.54, "inches": 2.54},
-    "weight": {"kg": 1, "g": 0.001, "lb": 0.45359237, "lbs": 0.45359237},
+    "age": {
+        **dict.fromkeys(("years", "year", "yrs", "yr", "y"), 1),
+        **{"months": 1 / 12, "weeks": 7 / 365.25, "days": 1 / 365.25},
+    },
+    "height": {"cm": 1, "m": 100, "in": 2.54, "inch": 2.54, "inches": 2.54},
+    "weight": {"kg": 1, "kgs": 1, "g": 0.001, **dict.fromkeys(("lb", "lbs", "pounds"), 0.45359237)},
 }
+_UNIT_FORMS = ("{}", "({})", "[{}]", "in {}", "(in {})")
 _PLAUSIBLE = {"age": (0, 125, "years"), "height": (20, 275, "cm"), "weight": (0.2, 650, "kg")}
 _SEX_COLUMNS = ("sex", "gender", "male", "is_male")
 _SEXES = {
@@ -56,7 +60,7 @@ def read_demographics(
         raise ValueError(f"columns may name age, sex, height and weight, not {sorted(unknown)}")
     expected = [*columns.values(), *([record] if record else RECORD_COLUMNS)]
     sheet = read_sheet(path, expected, encoding)
-    record = record_column(sheet, records, record)
+    record = record_column(sheet, records, record, patient)
     names = unique_names(sheet, record)
     table = pd.DataFrame(demographics(sheet, columns, male, decimal), index=names)
     if table.columns.empty:
@@ -72,10 +76,12 @@ def demographics(
     """Those of age, male, height and weight that a sheet has."""
     found: dict[str, np.ndarray] = {}
     for quantity, units in _UNITS.items():
-        endings = {fold(f): unit for unit in units for f in (unit, f"({unit})", f"[{unit}]")}
-        column = sheet.find(columns.get(quantity), [quantity + end for end in ("", *endings)])
+        names = [quantity + form.format(unit) for unit in units for form in _UNIT_FORMS]
+        column = sheet.find(columns.get(quantity), [quantity, *names])
         if column is None:
-            if odd := [c for c in sheet.columns if fold(c).startswith(f"{quantity}(")]:
+            if odd := [
+                c for c in sheet.columns if fold(c).startswith((f"{quantity}(", f"{quantity}["))
+            ]:
                 raise sheet.error(
                     f"column {odd[0]!r} has a unit that is not one of {', '.join(units)}; "
                     "convert it, or choose a column with columns="
@@ -97,7 +103,7 @@ def _measure(sheet: Sheet, column: str, quantity: str, decimal: str | None) -> n
         hidden = r"^(> ?89|(>=|≥) ?90|90 ?\+)$"
         ages = pc.replace_substring_regex(sheet.text(column), hidden, f"{OLDEST:g}")
         sheet = replace(sheet, columns={**sheet.columns, column: ages})
-    values = numbers(sheet, column, decimal) * _UNITS[quantity].get(last_word(column), 1)
+    values = numbers(sheet, column, decimal) * _UNITS[quantity].get(words(column)[-1], 1)
     low, high, unit = _PLAUSIBLE[quantity]
     # Negative numbers, and a zero that cannot be a measurement, are codes for "unknown".
     values[(values < 0) | ((values == 0) & (low > 0))] = np.nan
@@ -125,7 +131,9 @@ def is_male(sheet: Sheet, column: str, male: str | int | None = None) -> np.ndar
         code = str(male).lower()
         sexes = {word: sex for word, sex in _SEXES.items() if np.isnan(sex)} | {code: 1.0}
         others = text[~text.isin(sexes)].value_counts().index
-        if len(others):
+        if len(others) and _SEXES.get(others[0]) == 1:
+            problem = f"means male, and is not the code male={male!r}"
+        elif len(others):
             sexes[others[0]] = 0.0
             problem = f"is a third code, beside male={male!r} and {others[0]!r}"
     if (wrong := ~text.isin(sexes).to_numpy()).any():

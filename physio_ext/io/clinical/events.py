@@ -9,7 +9,7 @@ from physio_ext.io.clinical.clock import as_times, seconds_since
 from physio_ext.io.keyed import positions, record_column, row_names
 from physio_ext.io.record import Record
 from physio_ext.io.sheet import RECORD_COLUMNS, Source, read_sheet
-from physio_ext.io.times import TIME_COLUMNS, join_date, read_times
+from physio_ext.io.times import TIME_COLUMNS, time_column
 
 _TIME_COLUMNS = ("event_time", "start_time", "start", *TIME_COLUMNS)
 _LONGEST = 10 * 365.25 * 86400
@@ -86,11 +86,7 @@ def read_events(
     expected = [record] if record else RECORD_COLUMNS
     sheet = read_sheet(path, [*expected, *([time] if time else _TIME_COLUMNS)], encoding)
     record = record_column(sheet, records, record)
-    time = sheet.find(time, _TIME_COLUMNS)
-    if time is None:
-        raise sheet.missing("no time column; name it with time=")
-    sheet = join_date(sheet, time)
-    times = read_times(sheet, time, time_unit, time_format, decimal)
+    sheet, time, times = time_column(sheet, time, _TIME_COLUMNS, time_unit, time_format, decimal)
     if times.values.dtype.kind == "f" and (far := abs(times.values) > _LONGEST).any():
         problem = "is over ten years from the record's start; pass time_unit or time_format='unix'"
         raise sheet.cell_error(time, far.argmax(), problem)

@@ -128,7 +128,7 @@ def _survivors(filters: Mapping[str, np.ndarray | pd.Series], dropped: Counter[s
 
 
 def _rows(sheet: Sheet, names: Mapping[int, str]) -> pd.DataFrame:
-    rate = numbers(sheet, sheet.require("rate"), ".")
+    rate = numbers(sheet, sheet.require("rate"), None)
     # A bolus lasts a minute, but so do some rows of an infusion: only the category tells.
     continuous = _words(sheet, "ordercategorydescription").str.startswith("continuous")
     return pd.DataFrame(
@@ -137,7 +137,7 @@ def _rows(sheet: Sheet, names: Mapping[int, str]) -> pd.DataFrame:
             "time": timestamps(sheet, "starttime"),
             "name": pd.Series(numbers(sheet, "itemid", ".")).map(names).astype(str),
             "end": timestamps(sheet, "endtime"),
-            "amount": numbers(sheet, sheet.require("amount"), "."),
+            "amount": numbers(sheet, sheet.require("amount"), None),
             "amount_unit": sheet.text(sheet.require("amountuom")).to_pandas(),
             "rate": rate,
             "rate_unit": sheet.text(sheet.require("rateuom")).to_pandas(),

@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from physio_ext.io.cells import is_blank
+from physio_ext.io.channels import fold
 from physio_ext.io.sheet import Sheet
+from physio_ext.io.text_tables import TextTable, table_errors
 from physio_ext.io.times import read_times
 
 STAY_COLUMNS = ("stay_id", "icustay_id")  # In MIMIC-IV and MIMIC-III.
@@ -40,31 +40,27 @@ def read_columns(
     path: Path, columns: Iterable[str], keep: Callable[[Sheet], np.ndarray] | None = None
 ) -> Sheet:
     """Those of `columns` that a table has, in lower case; of each block, the rows to `keep`."""
-    try:
-        with closing(pyarrow.csv.open_csv(path)) as reader:
-            header = {name.lower(): name for name in reader.schema.names}
-        present = {header[name]: name for name in columns if name in header}
+    columns = list(columns)
+    with table_errors(path, "utf-8"):
+        text = TextTable(path, columns, "utf-8")
+        header = {fold(name): index for index, name in enumerate(text.header)}
+        present = {name: header[fold(name)] for name in columns if fold(name) in header}
         if not present:
-            raise ValueError(f"{path}: not MIMIC's table; its columns are {list(header.values())}")
-        schema = pa.schema(dict.fromkeys(present, pa.string()))
-        options = pyarrow.csv.ConvertOptions(column_types=schema, include_columns=schema.names)
+            raise ValueError(f"{path}: not MIMIC's table; its columns are {text.header}")
 
         def sheet(table: pa.Table, rows: np.ndarray) -> Sheet:
-            cells = {name: table[source] for source, name in present.items()}
-            return Sheet(str(path), cells, lambda row: f"row {rows[row] + 1}", ",")
+            cells = dict(zip(present, table.columns, strict=True))
+            return Sheet(str(path), cells, lambda row: f"row {rows[row] + 1}", text.separator)
 
-        blocks, numbers, first = [schema.empty_table()], [np.arange(0)], 0
-        with closing(pyarrow.csv.open_csv(path, convert_options=options)) as reader:
-            for batch in reader:
-                block, rows = pa.table(batch), first + np.arange(len(batch))
-                first += len(batch)
-                if keep:
-                    kept = keep(sheet(block, rows))
-                    block, rows = block.filter(kept), rows[kept]
-                blocks.append(block)
-                numbers.append(rows)
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(f"{path}: cannot be read as MIMIC's CSV: {error}") from error
+        blocks, numbers, first = [], [], 0
+        for block in text.blocks(list(present.values())):
+            rows = first + np.arange(len(block))
+            first += len(block)
+            if keep:
+                kept = keep(sheet(block, rows))
+                block, rows = block.filter(kept), rows[kept]
+            blocks.append(block)
+            numbers.append(rows)
     if first == 0:
         raise ValueError(f"{path}: the table has no rows")
     return sheet(pa.concat_tables(blocks), np.concatenate(numbers))
@@ -80,7 +76,11 @@ def timestamps(sheet: Sheet, column: str) -> np.ndarray:
     filled = ~is_blank(sheet, column)
     values = np.full(len(filled), np.datetime64("NaT", "us"))
     if filled.any():
-        times = read_times(sheet.select(filled), column, None, None, None).values
+        try:
+            times = read_times(sheet.select(filled), column, None, None, None).values
+        except ValueError as error:  # These readers have none of the options that it suggests.
+            cause = str(error).rpartition("; ")[0] or error
+            raise ValueError(f"{cause}; MIMIC writes 2150-03-14 08:00:00") from None
         if times.dtype.kind != "M":
             raise sheet.cell_error(column, filled.argmax(), "is not a date")
         values[filled] = times

@@ -63,7 +63,7 @@ def read_vitaldb_cases(
     for name in filter(present, _TIMES):
         cases[_TIMES[name]] = seconds(name)
     for column in sheet.columns:
-        if (name := column.lower()) in _BEFOREHAND or name.startswith("preop_"):
+        if (name := column.lower().replace(" ", "_")) in _BEFOREHAND or name.startswith("preop_"):
             if is_text(sheet, column):
                 cases[name] = sheet.text(column).to_pandas().mask(is_blank(sheet, column)).array
             else:
