@@ -10,6 +10,7 @@ from physio_ext.io.sheet import MISSING, Sheet
 
 _TRUTH = {"^(yes|y|true|t)$": "1", "^(no|n|false|f)$": "0"}
 _NUMBER = r"^[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?$"
+_LARGEST = 1e300  # Sums of smaller numbers stay finite.
 _STRINGS = (pa.string(), pa.large_string())
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -52,8 +53,8 @@ def numbers(
             values = cells.cast(pa.float64()).to_numpy()
     if values is None:
         values = _parse(sheet, column, decimal, truth_words)
-    if (infinite := np.isinf(values)).any():
-        raise sheet.cell_error(column, infinite.argmax(), "is not finite")
+    if (infinite := np.abs(values) > _LARGEST).any():
+        raise sheet.cell_error(column, infinite.argmax(), "is not finite, or nearly so")
     return values
 
 

@@ -109,6 +109,8 @@ def naming(label: object) -> Iterator[None]:
         absent = Path(error.filename or str(error)).name
         cause = "no such file" if absent == Path(str(label)).name else f"{absent} is missing"
         raise FileNotFoundError(f"{label}: {cause}") from error
+    except OSError as error:
+        raise type(error)(f"{label}: {error}") from error
     except NoChannelError as error:
         raise NoChannelError(f"{label}: {error}", error.channel) from None
     except (ValueError, OverflowError) as error:

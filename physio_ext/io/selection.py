@@ -11,9 +11,10 @@ import numpy as np
 from physio_ext.io.channels import Aliases, choose
 from physio_ext.io.record import Record
 from physio_ext.io.resampling import SLACK
-from physio_ext.io.signal import Signal, is_wave, unchecked_signal
+from physio_ext.io.signal import MAX_NEW_SAMPLES, Signal, is_wave, unchecked_signal
 
 MAX_SAMPLES = 2**30  # In one read, over all channels: 4 GiB of waves.
+MAX_DAYS = 366
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,25 @@ class Selection:
         return self.record(record.name, cut, record.start, record.subject, record.id_column)
 
 
-def check_size(samples: int) -> None:
-    """Refuse a read before its arrays are made."""
+def check_duration(seconds: float) -> float:
+    """Refuse a recording whose header or times make it absurdly long."""
+    if not seconds <= MAX_DAYS * 86400:
+        raise ValueError(
+            f"its times span {seconds / 86400:,.6g} days, and the limit is {MAX_DAYS}; "
+            "a time, length or rate is probably damaged"
+        )
+    return seconds
+
+
+def check_size(samples: int, recorded: int = MAX_SAMPLES) -> None:
+    """Refuse a read before its arrays are made. The files hold at most `recorded` samples."""
     if samples > MAX_SAMPLES:
         raise ValueError(
             f"this would be {samples:,} samples, and the limit for one read is {MAX_SAMPLES:,}; "
             "if the file is sound, ask for fewer channels or give start and stop"
+        )
+    if samples > max(MAX_NEW_SAMPLES, 100 * recorded):
+        raise ValueError(
+            f"this would be {samples:,} samples, over 99% of them in gaps; a time, length or "
+            "rate is probably damaged. If the file is sound, give start and stop"
         )

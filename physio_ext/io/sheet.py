@@ -48,7 +48,10 @@ class Sheet:
         return ValueError(f"{self.label}: {problem}")
 
     def cell_error(self, column: str, row: SupportsInt, problem: str) -> ValueError:
-        value = self.columns[column][int(row)].as_py()
+        cells = self.columns[column][int(row) : int(row) + 1]
+        with suppress(pa.ArrowException):  # Python has no date beyond the year 9999.
+            cells = cells.cast(pa.string())
+        value = cells[0].as_py()
         cell = "an empty cell" if value is None else repr(str(value))
         return self.error(f"{self.locate(int(row))}, column {column!r}: {cell} {problem}")
 

@@ -121,20 +121,21 @@ def read_table(
 
 
 def _sort(codes: np.ndarray, times: Times) -> Rows:
-    values = times.values
+    values, stamped = times.values, times.values.dtype.kind == "M"
     order: np.ndarray | slice = slice(None)
+    small = codes.astype(np.min_scalar_type(codes.max()))  # NumPy sorts 16 bits in linear time.
     if (codes[1:] < codes[:-1]).any():
-        # Records that are interleaved are usually each in order, and small codes sort fast.
-        order = np.argsort(codes.astype(np.min_scalar_type(codes.max())), kind="stable")
+        order = np.argsort(small, kind="stable")
     codes, values = codes[order], values[order]
     if ((codes[1:] == codes[:-1]) & (values[1:] < values[:-1])).any():
-        within = np.lexsort((values, codes))
-        order, values = np.arange(len(codes))[order][within], values[within]
+        order = np.argsort(times.values.view(np.int64) if stamped else times.values)
+        order = order[np.argsort(small[order], kind="stable")]
+        values = times.values[order]
     firsts = run_starts(codes)
     counts = np.diff(firsts, append=len(codes))
     seconds = values
     starts: list[datetime | None] = [None] * len(firsts)
-    if values.dtype.kind == "M":
+    if stamped:
         seconds = (values - np.repeat(values[firsts], counts)).view(np.int64) / 1e6
         starts = [t.replace(tzinfo=UTC if times.zoned else None) for t in values[firsts].tolist()]
     return Rows(order, codes, seconds, seconds[firsts + counts - 1], starts)

@@ -58,6 +58,10 @@ class TextTable:
         if not candidates:
             raise ValueError(f"{path}: the file is empty")
         self.separator, self._header_line, self.header = max(candidates, key=merit)
+        # Often every row but the header ends in a separator, or the reverse.
+        _, first = next(_rows(top[self._header_line :], self.separator), (0, self.header))
+        self._named = max(index for index, name in enumerate(self.header) if name.strip()) + 1
+        self._cells = max(len(first), self._named)
 
     def locate(self, row: int) -> str:
         """Where a row of `columns` is."""
@@ -68,11 +72,16 @@ class TextTable:
         """All cells, without empty rows."""
         try:
             with closing(self._open()) as stream:
-                table = pyarrow.csv.read_csv(stream, **self._options(range(len(self.header))))
+                table = pyarrow.csv.read_csv(stream, **self._options(range(self._cells)))
         except pa.ArrowInvalid:
             # Arrow refuses harmless ragged rows and a quoted line break at the edge of its block,
             # and names no line.
             table = self._ragged()
+        if not all(
+            pc.all(_blank(cells), min_count=0).as_py()
+            for cells in table.columns[len(self.header) :]
+        ):
+            table = self._ragged()  # Which names the line that is too long.
         if any(map(_has_line_break, table.columns)):
             self._check_quotes()
         return _without_empty_rows(table).columns
@@ -92,7 +101,7 @@ class TextTable:
         return pa.input_stream(self._path, "gzip" if self._path.suffix == ".GZ" else "detect")
 
     def _options(self, columns: Iterable[int]) -> dict[str, Any]:
-        keys = [str(index) for index in range(len(self.header))]
+        keys = [str(index) for index in range(self._cells)]
         return {
             "read_options": pyarrow.csv.ReadOptions(
                 skip_rows=self._header_line, column_names=keys, encoding=self._encoding
@@ -120,7 +129,7 @@ class TextTable:
 
     def _ragged(self) -> pa.Table:
         """Rows that may differ in their trailing separators, but in nothing else."""
-        width = max(index for index, name in enumerate(self.header) if name.strip()) + 1
+        width = self._named
 
         def checked() -> Iterator[list[str]]:
             for line, row in self._body():
@@ -168,9 +177,13 @@ def _has_line_break(cells: pa.ChunkedArray) -> bool:
     return False
 
 
+def _blank(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.utf8_is_space(cells).fill_null(True)
+
+
 def _without_empty_rows(table: pa.Table) -> pa.Table:
     """Dropping the same rows as `_rows` does keeps `locate` in step."""
-    blank = (pc.utf8_is_space(cells).fill_null(True) for cells in table.columns)
+    blank = map(_blank, table.columns)
     if not pc.any(first := next(blank)).as_py():
         return table
     return table.filter(pc.invert(reduce(pc.and_, blank, first)))

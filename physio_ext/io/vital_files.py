@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from physio_ext.io.record import Record
-from physio_ext.io.selection import Selection, check_size
+from physio_ext.io.selection import Selection, check_duration, check_size
 from physio_ext.io.series import readings
 from physio_ext.io.signal import Signal, is_wave
 from physio_ext.io.vital_packets import Declaration, Packets
 
-MAX_DAYS = 366
 _WAVE, _NUMERIC = 1, 2  # Kinds of track. The others hold text.
 _LARGEST = 4e9  # vitaldb takes a larger value for a missing one.
 _SLACK = 0.01  # Of a sample: a Unix time in a double is good to half a microsecond.
@@ -38,21 +37,20 @@ def read_vital(path: Path, selection: Selection) -> Record:
                 raise ValueError("a track has no name")
             tracks.setdefault(declaration.track.dtname, []).append(declaration)
     latest = max(packets.times[each.rows].max(initial=0) for each in packets.declarations)
-    if not latest - packets.zero <= MAX_DAYS * 86400:
-        raise ValueError(
-            f"its times span {(latest - packets.zero) / 86400:,.0f} days, and the limit is "
-            f"{MAX_DAYS}; one of them is probably damaged"
-        )
+    check_duration(latest - packets.zero)
     kinds = {name: declared[0].track for name, declared in tracks.items()}
+    for name, declared in tracks.items():
+        if any(each.track.type != kinds[name].type for each in declared):
+            raise ValueError(f"track {name!r} is declared as both a wave and a numeric")
     chosen = selection.choose({n: t.type == _WAVE and is_wave(t.srate) for n, t in kinds.items()})
     waves = {
         name: _place(packets, tracks[name], selection)
         for name in chosen
         if kinds[name].type == _WAVE and any(len(each.rows) for each in tracks[name])
     }
-    check_size(sum(len(wave.kept) for wave in waves.values()))
+    check_size(sum(len(wave.kept) for wave in waves.values()), recorded=packets.size)
     ends = [wave.size / wave.rate for wave in waves.values()]
-    selection.check_start(max([latest - packets.zero + 1e-6, *ends]))
+    selection.check_start(check_duration(max([latest - packets.zero + 1e-6, *ends])))
     signals = []
     for name in chosen:
         if (wave := waves.pop(name, None)) is None:
@@ -121,6 +119,10 @@ def _scale(counts: np.ndarray, track: Any, packed: bool, out: np.ndarray) -> Non
     if counts.dtype.kind == "f":
         out[:] = np.where(np.abs(counts) > _LARGEST, np.nan, counts)
         return
+    if not abs(track.gain) + abs(track.offset) < _LARGEST:
+        raise ValueError(
+            f"track {track.dtname!r} has a gain of {track.gain:g} and an offset of {track.offset:g}"
+        )
     out[:] = counts * (track.gain or 1.0) + track.offset  # The gain is 0 if none is declared.
     # Packing marks gaps with a count at the end of the range, which a byte can really reach.
     if packed or counts.itemsize > 1:

@@ -4,7 +4,6 @@ Left to itself, that parser stops without a word at damage, matches track names 
 and takes time zero from the tracks that were asked for. Only the framing is read here.
 """
 
-import gzip
 import io
 import struct
 import zlib
@@ -16,17 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MAX_BYTES = 2**31  # Once decompressed.
+MAX_PACKETS = 2**26
+MAX_DECLARATIONS = 2**14  # Of tracks and devices.
 
 _TRACK, _DATA, _DEVICE = 0, 1, 9  # Kinds of packet.
 _FRAME = 5  # A packet opens with its kind and its length.
 _TIME, _NUMBER, _VALUES = 7, 15, 17  # Where a data packet has these.
+_TRACK_NAME, _UNIT_TO_DEVICE = 9, 33  # The same in a track's packet, whose texts vary in length.
 
 
 class Declaration(NamedTuple):
     """A track as declared once. A device that is reconnected can declare its tracks again."""
 
     track: Any  # vitaldb's Track, without its data.
-    packet: bytes
+    packet: bytes  # With that of its device before it.
     rows: np.ndarray  # Its data packets, as indices into `Packets.times`.
 
 
@@ -35,6 +37,7 @@ class Packets:
 
     def __init__(self, path: Path) -> None:
         self._data = data = _decompress(path)
+        self.size = len(data)
         if not data.startswith(b"VITA"):
             raise ValueError("not a .vital file" if data else "the file is empty")
         body = 10 + int.from_bytes(data[8:10], "little")
@@ -50,11 +53,6 @@ class Packets:
         self.times = times = _gather(data, self._starts + _TIME, "<f8")
         ids = _gather(data, self._starts + _NUMBER, "<u2")
 
-        def packets(kind: int) -> list[tuple[int, bytes]]:
-            places = np.flatnonzero(kinds == kind)
-            return [(bounds[i], bytes(data[bounds[i] : bounds[i + 1]])) for i in places]
-
-        self._head += b"".join(packet for _, packet in packets(_DEVICE))
         head = _parse(self._head)
         self.packed: bool = head.packed
         order = np.argsort(ids, kind="stable")
@@ -62,13 +60,14 @@ class Packets:
         edges = np.concatenate([[0], np.bincount(ids[order], minlength=2**16).cumsum()])
         self.declarations: list[Declaration] = []
         until: dict[int, int] = {}  # A declaration holds until the next of the same number.
-        for position, packet in reversed(packets(_TRACK)):
-            number = int.from_bytes(packet[_FRAME : _FRAME + 2], "little")
+        places = np.flatnonzero((kinds == _TRACK) | (kinds == _DEVICE))
+        for position, number, packet in reversed(_tracks(data, bounds, places)):
             own = order[edges[number] : edges[number + 1]]
-            span = [position, until.get(number, len(data))]
-            own, until[number] = own[slice(*self._starts[own].searchsorted(span))], position
+            span = self._starts.searchsorted([position, until.get(number, len(data))])
+            own, until[number] = own[slice(*own.searchsorted(span))], position
             for track in _parse(self._head + packet).trks.values():
-                self.declarations.insert(0, Declaration(track, packet, own))
+                self.declarations.append(Declaration(track, packet, own))
+        self.declarations.reverse()
         firsts = [times[each.rows].min() for each in self.declarations if len(each.rows)]
         if not firsts:
             raise ValueError("the file holds no readings")
@@ -93,17 +92,22 @@ class Packets:
 
 def _decompress(path: Path) -> bytearray:
     """All of the file, because only the checksum at its end shows that any part is sound."""
-    data = bytearray()
+    data, member = bytearray(), None
     try:
-        with gzip.open(path) as file:
-            while block := file.read(2**20):
-                data += block
+        with path.open("rb") as file:
+            # Python's gzip module reads 8 kB at a time, and took a third longer.
+            while block := file.read(2**16):
+                while block := block if member else block.lstrip(b"\0"):  # gzip may be padded.
+                    member = member or zlib.decompressobj(16 + zlib.MAX_WBITS)
+                    data += member.decompress(block)
+                    block, member = member.unused_data, None if member.eof else member
                 if len(data) > MAX_BYTES:
                     raise ValueError(f"the file unpacks to over {MAX_BYTES:,} bytes, the limit")
-    except EOFError as error:
-        raise ValueError("the file is truncated") from error
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise ValueError(f"corrupt, or not a .vital file: {error}") from error
+    except zlib.error as error:
+        cause = str(error).replace("incorrect data check", "the CRC does not match")
+        raise ValueError(f"corrupt, or not a .vital file: {cause}") from error
+    if member:
+        raise ValueError("the file is truncated")
     return data
 
 
@@ -112,12 +116,55 @@ def _frame(data: bytearray, position: int) -> np.ndarray:
     bounds = array("q")
     length_at, last = struct.Struct("<xI").unpack_from, len(data) - _FRAME
     while position <= last:
-        bounds.append(position)
-        position += _FRAME + length_at(data, position)[0]
+        for _ in range(256):
+            bounds.append(position)
+            position += _FRAME + length_at(data, position)[0]
+            if position > last:
+                break
+        # A packed file has its numerics in long runs of one size, which need no loop.
+        size, ahead = position - bounds[-1], 64
+        while position <= last and len(bounds) <= MAX_PACKETS:
+            starts = np.arange(position, min(position + ahead * size, last + 1), size)
+            differs = _gather(data, starts + 1, "<u4") != size - _FRAME
+            run = int(differs.argmax()) if differs.any() else len(starts)
+            bounds.frombytes(starts[:run].tobytes())
+            position, ahead = position + run * size, 2**14
+            if run < len(starts):
+                break
+        if len(bounds) > MAX_PACKETS:
+            raise ValueError(f"the file has over {MAX_PACKETS:,} packets, the limit")
     if position != len(data):
         raise ValueError("the file is truncated: it ends within a packet")
     bounds.append(position)
     return np.frombuffer(bounds, np.int64)
+
+
+def _tracks(
+    data: bytearray, bounds: np.ndarray, places: np.ndarray
+) -> list[tuple[int, int, bytes]]:
+    """Each track's position and number, and its packet after that of its device at the time."""
+    if len(places) > MAX_DECLARATIONS:
+        raise ValueError(
+            f"the file declares over {MAX_DECLARATIONS:,} tracks and devices, the limit"
+        )
+    packets = [(int(bounds[i]), bytes(data[bounds[i] : bounds[i + 1]])) for i in places]
+
+    def integer(packet: bytes, at: int, size: int = 4) -> int:
+        return int.from_bytes(packet[at : at + size], "little")
+
+    # A track that comes before its device takes the first of that number.
+    devices = {integer(p, _FRAME): p for _, p in reversed(packets) if p[0] == _DEVICE}
+    tracks = []
+    for position, packet in packets:
+        if packet[0] == _DEVICE:
+            devices[integer(packet, _FRAME)] = packet
+            continue
+        at = _TRACK_NAME
+        for _ in "name", "unit":
+            at += 4 + integer(packet, at)
+        device = devices.get(integer(packet, at + _UNIT_TO_DEVICE), b"")
+        tracks.append((position, integer(packet, _FRAME, 2), device + packet))
+    return tracks
 
 
 def _gather(data: bytearray, offsets: np.ndarray, dtype: str) -> np.ndarray:

@@ -7,7 +7,7 @@ as long on records of short segments. So this module alone calls the functions b
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 from physio_ext.io.selection import check_size
 
 GAP = "~"
+_LONGEST_SKEW = 2**16  # Frames, in a record that is shorter or does not give its length.
 
 
 class Header:
@@ -33,7 +34,7 @@ class Header:
             self._parsed = parsed = _header._parse_header_fields(
                 header._decode_header_bytes(content)
             )
-        except (ValueError, IndexError) as error:
+        except (ValueError, IndexError, OverflowError) as error:
             raise ValueError(f"{path.name} is empty or not a WFDB header: {error}") from error
         self.is_master = hasattr(parsed, "segments")
         if self.is_master:
@@ -48,6 +49,11 @@ class Header:
     def is_layout(self) -> bool:
         signals = () if self.is_master or self.bounds[-1] else self.fields.signals
         return bool(signals) and all(signal.file_name in (GAP, None) for signal in signals)
+
+    @cached_property
+    def gap_frames(self) -> int:
+        spans = zip(self.segments, pairwise(self.bounds), strict=True)
+        return sum(end - start for name, (start, end) in spans if name == GAP)
 
     @cached_property
     def signals(self) -> dict[str, Any]:
@@ -84,6 +90,7 @@ class Header:
             )
         return self.bounds
 
+    @np.errstate(over="raise", divide="raise")  # A damaged gain would give infinite values.
     def decode(
         self, channels: list[int], start: int, stop: int | None, dtype: np.dtype
     ) -> tuple[np.ndarray, ...]:
@@ -93,6 +100,8 @@ class Header:
         # wfdb unpacks every channel that shares a file with a wanted one, and a skew's frames.
         files = {self.fields.signals[channel].file_name for channel in channels}
         sharing = [signal for signal in self.fields.signals if signal.file_name in files]
+        if any((signal.skew or 0) > max(self.bounds[-1], _LONGEST_SKEW) for signal in sharing):
+            raise ValueError(f"{self.path.name} gives a skew that is longer than the record")
         frames = 1 if stop is None else stop - start
         check_size(sum(per_frame(signal) * (frames + (signal.skew or 0)) for signal in sharing))
         try:

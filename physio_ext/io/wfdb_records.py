@@ -15,7 +15,7 @@ import numpy as np
 from physio_ext.io.cells import is_text, numbers
 from physio_ext.io.channels import describe, matching
 from physio_ext.io.record import Record
-from physio_ext.io.selection import Selection, check_size
+from physio_ext.io.selection import Selection, check_duration, check_size
 from physio_ext.io.series import readings
 from physio_ext.io.sheet import Sheet, read_sheet
 from physio_ext.io.signal import Signal, is_wave
@@ -56,7 +56,7 @@ def masters(headers: list[Path]) -> list[Path]:
 def extent(path: Path) -> tuple[str | None, datetime | None, float]:
     """A record's subject, start and seconds, from its header alone."""
     header = parse(path)
-    seconds = header.bounds[-1] / _frame_rate(header.fields.fs)
+    seconds = check_duration(header.measured_bounds()[-1] / _frame_rate(header.fields.fs))
     return _subject(path.absolute(), header.fields), header.fields.base_datetime, seconds
 
 
@@ -107,7 +107,7 @@ def read_wfdb(path: Path, selection: Selection) -> Record:
     chosen = set(selection.choose(sources))
     numerics = _numerics(sheet, chosen - declared.keys(), header, selection) if sheet else []
     lasts = [signal.times[-1] + 1 / frame_rate for signal in numerics if len(signal)]
-    selection.check_start(max([bounds[-1] / frame_rate, *lasts]))
+    selection.check_start(check_duration(max([bounds[-1] / frame_rate, *lasts])))
     signals = _decode(master, bounds, declared, chosen, selection)
     signals += map(selection.cut, numerics)
     return selection.record(file.stem, signals, header.base_datetime, _subject(file, header))
@@ -142,7 +142,8 @@ def _decode(
     kept = {n: selection.samples(frame_rate * k, bounds[-1] * k) for n, k in factors.items()}
     first = min(kept[name].start // k for name, k in factors.items())
     last = max(-(-kept[name].stop // k) for name, k in factors.items())
-    check_size((last - first) * sum(factors.values()))
+    width = sum(factors.values())
+    check_size((last - first) * width, recorded=(bounds[-1] - master.gap_frames) * width)
     # Single precision holds 24 bits exactly, and halves a long record of waves.
     single = is_wave(frame_rate) and all(signal.format != "32" for signal in wanted.values())
     dtype = np.dtype(np.float32 if single else np.float64)

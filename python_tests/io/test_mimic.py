@@ -294,3 +294,12 @@ def test_the_item_ids_are_those_drugs(real_data):
     assert len(MVHA_DRUGS) == 18
     for name, ids in MVHA_DRUGS.items():
         assert all(name.replace("isoproterenol", "isuprel") in labels[item] for item in ids)
+
+
+def test_tables_saved_by_a_spreadsheet_read_the_same(folder):
+    clean = read_mimic_stays(folder)
+    text = TABLES["ICUSTAYS.csv"].replace(",", ";")
+    (folder / "ICUSTAYS.csv").write_text(
+        f"\ufeffsep=;\n{text.rstrip()}\n{';' * text.splitlines()[0].count(';')}\n"
+    )
+    assert read_mimic_stays(folder).equals(clean)

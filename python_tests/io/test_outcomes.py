@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from physio_ext.io import read_outcomes, read_table
+from physio_ext.io import Record, read_outcomes, read_table
+from physio_ext.io.keyed import positions
 
 
 @pytest.fixture
@@ -61,3 +62,18 @@ def test_outcomes_are_named_by_the_column_that_names_the_records(read, tmp_path)
     records = read_table(tmp_path / "vitals.csv")
     outcomes = read("id,PatientID,died\n1,2,1\n2,1,0\n", ["died"], records=records)
     assert outcomes["died"].to_dict() == {"1": 0, "2": 1}
+
+
+def test_a_choice_between_like_numbered_ids_is_not_made_silently(read):
+    with pytest.raises(ValueError, match="either 'id' or 'patient' could name the records"):
+        read("id,patient,died\n1,2,1\n2,1,0\n", ["died"])
+    text = "stay_id,patient,died\n1,2,1\n2,3,0\n"
+    with pytest.warns(UserWarning, match="either 'stay_id' or 'patient'"):
+        assert list(read(text, ["died"]).index) == ["1", "2"]
+    with pytest.raises(ValueError, match="either 'stay_id' or 'patient'"):
+        read(text, ["died"], records={name: Record(name, []) for name in "23"})
+
+
+def test_numbers_match_by_value_where_that_is_clear():
+    found = positions(["0007", "1234", "8", "b"], ["1,234", "7", "08", "008", "b"])
+    assert found.tolist() == [1, 0, -1, 4]

@@ -61,6 +61,14 @@ SPELLINGS = {
     "day first": re.sub(STAMP, r"\3.\2.\1", WIDE),
     "month first": re.sub(STAMP, r"\2/\3/\1", WIDE),
     "month names": re.sub(STAMP, r"\3 Mar \1", WIDE),
+    "weekdays": re.sub(STAMP, r"Thu \3/\2/\1", WIDE),
+    "ordinals": re.sub(STAMP, r'"March \3th, \1"', WIDE)
+    .replace('" ', " ")
+    .replace(":00,", ':00",'),
+    "twelve hours": re.sub(
+        r" (\d\d)(:\S{5})", lambda m: f" {int(m[1]) % 12 or 12}{m[2]} {'AP'[m[1] > '11']}M", WIDE
+    ),
+    "one trailing separator": WIDE.replace("88.25", "88.25,"),
     "date column": re.sub(STAMP + " ", r"\1-\2-\3,", WIDE).replace("time", "date,time"),
 }
 
@@ -134,6 +142,18 @@ def test_a_long_table_keeps_native_rates_through_rounded_times():
         ("time", "00:00|00:01", {"time_unit": "h"}, None),
         ("Time (min)", "0|1", {}, None),
         ("time_ms", "0|60000", {}, None),
+        ("time_us", "0|60000000", {}, None),
+        ("MinutesSinceAdmission", "0|1", {"time": "MinutesSinceAdmission"}, None),
+        ("Time (s)", "00:00:00|00:01:00", {}, None),
+        ("time", "00:00|0:01:00", {"time_unit": "min"}, None),
+        ("time", "0 days 00:00:00|0 days 00:01:00", {}, None),
+        ("time", "13.10.2896 9:30|13.10.2896 9:31", {}, datetime(2896, 10, 13, 9, 30)),
+        (
+            "time",
+            "2024-01-01 1:00 PM GMT+1|2024-01-01 12:01 UTC",
+            {},
+            datetime(2024, 1, 1, 12, tzinfo=UTC),
+        ),
     ],
 )
 def test_every_kind_of_time_gives_seconds(read, column, cells, options, start):
@@ -195,6 +215,21 @@ def test_a_far_off_row_allocates_no_grid(read):
         ("time;x\n0;1.234\n", "'1.234' could hold a decimal mark or a thousands separator"),
         ("time,hr\n01/02/2024 10:00,1\n", "line 2.*day or its month first; pass time_format"),
         ("time,hr\n14/03/24 10:00,1\n", "'14/03/24 10:00' is not a time.*pass time_format"),
+        ("time,hr\nMon 01/02/2024 10:00,1\n", "day or its month first"),
+        ("time,hr\n13/02/2024,1\n02/13/2024,1\n", "day or its month first"),
+        ("time,hr\n10:00:00.0000 AM,1\n", "is not a time"),
+        ("time,hr\n0000-01-01 00:00,1\n", "is not a time"),
+        ("time,hr\n2024-01-01 10:00,1\n2024,1\n", "line 3.*is not a time"),
+        ("date,time,hr\n2024-01-01,23:00,1\n2024-01-01,,1\n", "line 3.*is not a time"),
+        ("date,hour,hr\n2024-01-01,1,1\n2024-01-02,1,1\n", "midnight of its 'date'"),
+        ("record,day,hour,hr\na,1,8,1\na,2,8,1\n", "midnight of its 'day'"),
+        ("date,hr\n45292,1\n", "could be seconds or a spreadsheet's date"),
+        ('time,hr,note\n0,1,a\n1,2,"b\n2,3,c\n', "quotation mark after line 2 is not closed"),
+        ("record,time,hr\n1.23457E+11,0,1\n", "an id that a spreadsheet has rounded"),
+        ("record,time,hr\n1,0,1\nNA,0,1\n", "line 3.*'NA' needs a name"),
+        ("id,patient,time,hr\n1,p,0,1\n2,p,1,1\n3,p,2,1\n", "'id' differs in every row"),
+        ("time,ecg\n" + "0,1\n" * 10, "'ecg' has 10 rows at each time"),
+        pytest.param("time,hr\n" + "0" * 2**20, "a line reaches the limit", id="long line"),
         ("time,hr\n23:59,1\n00:00,1\n", "could be a time of day or elapsed time"),
         ("time,hr\n45292.5,1\n", "could be seconds or a spreadsheet's date"),
         ("time,hr\n1700000000,1\n", "time_format='unix'"),
@@ -264,3 +299,48 @@ def test_a_patients_stays_are_not_averaged_together(column):
     table = pd.DataFrame({"patient": "p", column: ["a", "b"], "time": 0, "hr": [60, 100]})
     found = [(one.subject, *one["hr"].values) for one in read_table(table).values()]
     assert found == [("p", 60), ("p", 100)]
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize(
+    ("column", "times"),
+    [
+        ("episode", [0, 60, 120, 180, 240, 300]),
+        ("Aufenthalt", [0, 60, 120, 0, 60, 120]),
+        ("Aufenthalt", [0, 60, 120, 90_000, 90_060, 90_120]),
+    ],
+)
+def test_stays_under_an_unlisted_name_are_not_merged_unasked(column, times, long):
+    table = pd.DataFrame({"patient": "p", column: [1, 1, 1, 2, 2, 2], "time": times, "hr": 60})
+    table = table.melt(["patient", column, "time"]) if long else table
+    with pytest.raises(ValueError, match=f"stays of one 'patient'; pass record='{column}'"):
+        read_table(table)
+    assert list(read_table(table, record=column)) == ["1", "2"]
+    assert list(read_table(table, record="patient")) == ["p"]
+
+
+def test_an_unknown_channel_is_not_taken_for_stays():
+    times = [0, 60, 60, 120, 180, 90_000, 90_060]
+    table = {"patient": "p", "time": times, "peep": [5, 5, 5, 8, 8, 5, 5], "x": range(7)}
+    assert list(read_table(pd.DataFrame(table))["p"]) == ["peep", "x"]
+
+
+def test_ids_units_and_names_are_compared_as_a_person_would():
+    table = pd.DataFrame(
+        {
+            "record": 123456789012.0,
+            "subject": ["12.0", "12", "NA", "12"],
+            "time": range(4),
+            "channel": ["T1.5", "T15", "hr", "hr"],
+            "value": 1,
+            "unit": ["C", "C", "bpm", "/min"],
+        }
+    )
+    record = read_table(table, channels="T15", optional="hr")["123456789012"]
+    assert (record.subject, list(record), len(record["T15"])) == ("12", ["T15", "hr"], 1)
+
+
+def test_a_parquet_file_of_too_many_cells_is_refused(read, monkeypatch):
+    monkeypatch.setattr("physio_ext.io.sheet.MAX_CELLS", 3)
+    with pytest.raises(ValueError, match="it has 4 cells, and the limit is 3"):
+        read(pd.DataFrame({"time": [0, 1], "hr": 60}).to_parquet(), "vitals.parquet")

@@ -113,6 +113,23 @@ def test_a_track_declared_again_keeps_both_parts(tmp_path, number):
     assert_array_equal(values, [1, 2, NAN, NAN, 10, 20])
 
 
+def test_a_device_number_used_again_does_not_rename_earlier_tracks(tmp_path):
+    packets = [track(1, "Solar8000/HR"), data(1, 0, 60), track(1, "Other/HR"), data(1, 1, 99)]
+    record = px.read(write_vital(tmp_path / "a.vital", packets))
+    assert {name: signal.values.tolist() for name, signal in record.items()} == {
+        "hr": [60],
+        "Other/HR": [99],
+    }
+
+
+def test_long_runs_of_packets_and_several_gzip_members_read_whole(tmp_path):
+    times = np.arange(20_000)
+    packets = [track(1, "A"), track(2, "B", dtype="i2"), data(1, times, times)]
+    path = write_vital(tmp_path / "a.vital", packets)
+    path.write_bytes(path.read_bytes() + gzip.compress(data(2, times, times, "i2")) + bytes(3))
+    assert_array_equal([signal.values for signal in px.read(path).values()], [times, times])
+
+
 def repacked(change):
     return lambda content: gzip.compress(change(gzip.decompress(content)))
 
@@ -138,6 +155,12 @@ def repacked(change):
         (repacked(lambda plain: plain + track(9, "")), "a track has no name"),
         (repacked(lambda plain: plain + data(2, 1e9, 1)), "its times span 11,574 days"),
         (repacked(lambda plain: plain + data(5, 3e7, [1], "u2")), "this would be .* the limit"),
+        (repacked(lambda plain: plain + data(5, 3e6, [1], "u2")), ".*99% of them in gaps"),
+        (repacked(lambda plain: plain + track(5, "SNUADC/ART")), ".*both a wave and a numeric"),
+        (
+            repacked(lambda plain: plain + track(9, "X", 9, "u1", 1e300) + data(9, 0, [1], "u1")),
+            "track 'X' has a gain of",
+        ),
         (repacked(lambda plain: plain + track(5, "SNUADC/ART", 50)), ".*rate of 100 and 50 Hz"),
     ],
 )
