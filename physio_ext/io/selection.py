@@ -101,7 +101,7 @@ def check_duration(seconds: float) -> float:
     """Refuse a recording whose header or times make it absurdly long."""
     if not seconds <= MAX_DAYS * 86400:
         raise ValueError(
-            f"its times span {seconds / 86400:,.6g} days, and the limit is {MAX_DAYS}; "
+            f"its times span {seconds / 86400:,.5g} days, and the limit is {MAX_DAYS}; "
             "a time, length or rate is probably damaged"
         )
     return seconds

@@ -54,9 +54,9 @@ def masters(headers: list[Path]) -> list[Path]:
 
 
 def extent(path: Path) -> tuple[str | None, datetime | None, float]:
-    """A record's subject, start and seconds, from its header alone."""
+    """A record's subject, start and seconds, from its header alone if that gives its length."""
     header = parse(path)
-    seconds = check_duration(header.measured_bounds()[-1] / _frame_rate(header.fields.fs))
+    seconds = header.measured_bounds()[-1] / _frame_rate(header.fields.fs)
     return _subject(path.absolute(), header.fields), header.fields.base_datetime, seconds
 
 
@@ -107,7 +107,9 @@ def read_wfdb(path: Path, selection: Selection) -> Record:
     chosen = set(selection.choose(sources))
     numerics = _numerics(sheet, chosen - declared.keys(), header, selection) if sheet else []
     lasts = [signal.times[-1] + 1 / frame_rate for signal in numerics if len(signal)]
-    selection.check_start(check_duration(max([bounds[-1] / frame_rate, *lasts])))
+    duration = max([bounds[-1] / frame_rate, *lasts])
+    selection.check_start(duration)
+    check_duration(min(duration, selection.end) - selection.start)
     signals = _decode(master, bounds, declared, chosen, selection)
     signals += map(selection.cut, numerics)
     return selection.record(file.stem, signals, header.base_datetime, _subject(file, header))

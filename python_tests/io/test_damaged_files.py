@@ -128,7 +128,7 @@ def test_damage_gives_an_answer_or_names_the_file(source, tmp_path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ("b 1 1e-9 500\na_1.dat 16", "its times span .* days"),
+        ("b 1 0.000001 500\na_1.dat 16", "its times span .* days"),
         ("b/2 2 125 500000000\nlayout 0\n~ 500000000", "over 99% of them in gaps"),
         ("b 1 125 500\na_1.dat 16:900000000", "skew that is longer than the record"),
         ("b 1 125 500\na_1.dat 16 1e-300", "damaged or misdescribed"),
