@@ -42,7 +42,7 @@ def _check_rival(sheet: Sheet, column: str, other: str, records: Collection[str]
     )
 
     def found(wanted: Iterable[str], names: np.ndarray) -> int:
-        return np.count_nonzero(positions(list(set(wanted)), list(set(names))) >= 0)
+        return int(np.count_nonzero(positions(list(set(wanted)), list(set(names))) >= 0))
 
     problem = sheet.error(
         f"either {column!r} or {other!r} could name the records, and they disagree; "

@@ -91,7 +91,7 @@ def read_table(
 
     rows = _sort(codes, times)
     if guessed:
-        used = (record, subject, time, channel, value, sheet.find(None, _UNIT_COLUMNS))
+        used = (record or None, subject, time, channel, value, sheet.find(None, _UNIT_COLUMNS))
         check_records(sheet, record or None, used, aliases, rows, channel)
     _check_length(sheet, time, rows, max_days)
     wanted = Selection(channels and listed(channels), listed(optional), aliases=aliases)
