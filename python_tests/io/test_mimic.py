@@ -103,7 +103,7 @@ def test_mimic4_ages_advance_from_the_anchor_year(tmp_path):
         ("ICUSTAYS.csv", "DBSOURCE", "SOURCE", "no column 'dbsource'"),
         ("ICUSTAYS.csv", "2,21,", "2,22,", "row 4, column 'hadm_id': '22' is not in .*Admissions"),
         ("ICUSTAYS.csv", "2151-01-01 00:00:00", "soon", "row 4, column 'intime': 'soon' is not a"),
-        ("patients.csv", ",", ";", "not MIMIC's table"),
+        ("patients.csv", ",", " ", "not MIMIC's table"),
     ],
 )
 def test_a_damaged_table_is_named(folder, name, old, new, message):
@@ -294,3 +294,12 @@ def test_the_item_ids_are_those_drugs(real_data):
     assert len(MVHA_DRUGS) == 18
     for name, ids in MVHA_DRUGS.items():
         assert all(name.replace("isoproterenol", "isuprel") in labels[item] for item in ids)
+
+
+def test_tables_saved_by_a_spreadsheet_read_the_same(folder):
+    clean = read_mimic_stays(folder)
+    text = TABLES["ICUSTAYS.csv"].replace(",", ";")
+    (folder / "ICUSTAYS.csv").write_text(
+        f"\ufeffsep=;\n{text.rstrip()}\n{';' * text.splitlines()[0].count(';')}\n"
+    )
+    assert read_mimic_stays(folder).equals(clean)
