@@ -47,7 +47,7 @@ def build(
             records; or a list of any.
         aliases: Source names and the names to give them, overriding `px.io.ALIASES`.
         table_options: For `px.read_table`, such as `{"time_unit": "min"}`.
-        n_jobs: Records at a time. By default, one a core up to 8; -1 is every core or worker.
+        n_jobs: Records at a time. By default, one a core up to 4; -1 is every core or worker.
         progress: Show a bar. By default, only on a terminal.
         options: docs/cohorts.md lists them: the inputs (`channels`, `window`, ...), the label
             (`protocol`, `horizon`, ...) and the clinical tables (`clinical`, `outcomes`, ...).

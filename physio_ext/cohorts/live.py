@@ -125,7 +125,7 @@ class LiveWindows:
         else:
             last = math.floor((until + SLACK) / self._stride)
             numbers = np.arange(start := round(first / self._stride), max(last, start) + 1)
-            times = numbers * self._stride
+            times = numbers * np.float64(self._stride)
         self._passed += len(times)
         return times
 
@@ -153,7 +153,7 @@ class LiveWindows:
         }
         usable = np.ones(len(times), bool)
         for reason, applies in inputs.faults(signals, ends).items():
-            if count := np.count_nonzero(applies & usable):
+            if count := int(np.count_nonzero(applies & usable)):
                 self.unusable[reason] += count
                 usable &= ~applies
         rows = np.flatnonzero(usable)

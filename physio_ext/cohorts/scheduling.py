@@ -10,7 +10,7 @@ from joblib import Parallel, cpu_count, delayed, effective_n_jobs
 Result = TypeVar("Result")
 Job = tuple[int, tuple[Any, ...]]  # A record's bytes, and the arguments for it.
 
-_MOST_JOBS = 8  # By default. Each holds a whole record, and one disk takes their output.
+_MOST_JOBS = 4  # By default. Each holds a whole record, and together they stay under 2 GB.
 # Rough costs in seconds, as bench/cohort.py shows them. They choose only how the work is shared.
 _A_RECORD, _A_BYTE = 1e-3, 2e-8
 _WORTH_PROCESSES = 3.0  # In all. Starting the workers takes about a second.

@@ -71,7 +71,7 @@ def train(
     quiet, place = seconds(silence, "silence", zero=True), choose_device(device)
     splits = make_splits(cohort, folds, test, validation, options.get("seed") or 0)
     folder = None if out is None else Path(out).expanduser()
-    several = list(model) if isinstance(model, list | tuple) else [model]
+    several: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
     jobs = [Job.of(each, splits, folder, **options) for each in several]
     if not jobs or len({job.label.casefold() for job in jobs}) < len(jobs):
         raise ValueError(f"model must name each model once, got {[job.label for job in jobs]}")

@@ -73,7 +73,7 @@ class Study:
         progress: bool | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(repeats, Integral) or repeats < 1:
+        if not isinstance(repeats, Integral) or int(repeats) < 1:
             raise ValueError(f"repeats must be at least 1, got {repeats!r}")
         if not isinstance(cohort, Split):
             test = shares["test"] if test is None else test

@@ -133,8 +133,8 @@ class Predictor:
         if any(stream.predictor is not self for stream in streams.values()):
             raise ValueError("streams must all come from this predictor's stream()")
         size = self._batch_size
-        keys, *scored = self._score((k, s.static, s.due(size)) for k, s in streams.items())
-        return _table(*scored, keys)
+        keys, times, scores = self._score((k, s.static, s.due(size)) for k, s in streams.items())
+        return _table(times, scores, keys)
 
     def score_cohort(self, cohort: Cohort) -> np.ndarray:
         """The score of each of a cohort's windows."""

@@ -53,7 +53,7 @@ class Recipe:
             raise TypeError(f"training has no option {min(unknown)!r}")
         paper: dict[str, Any] = {}
         if name in ATTENTION_NAMES:
-            paper = {"decay_every": 20}
+            paper = {"decay_every": 20, "patience": 15}  # Long enough to reach the lower rate.
             if name.startswith("inception") and not task.is_regression:
                 paper["optimizer"] = "rmsprop"
         elif name in MVHA_NAMES:

@@ -15,7 +15,7 @@ from physio_ext.cohorts.live import LiveWindows, Windows
 from physio_ext.cohorts.recordings import Sources, find_recordings
 from physio_ext.cohorts.tasks import Task
 from physio_ext.io import Record
-from physio_ext.io.clinical.demographics import _PLAUSIBLE
+from physio_ext.io.clinical.demographics import PLAUSIBLE_STATIC
 
 #: Any of age (years), male (1 or 0), height (cm) and weight (kg).
 Static = Mapping[str, float]
@@ -28,7 +28,7 @@ def static_row(static: Static | None) -> np.ndarray:
         raise ValueError(f"static names {min(unknown)!r}, but takes only {', '.join(STATIC)}")
     row = np.array([given.get(name) for name in STATIC], np.float32)
     for name, value in zip(STATIC, row, strict=True):
-        low, high, unit = _PLAUSIBLE.get(name, (0, 1, ""))
+        low, high, unit = PLAUSIBLE_STATIC.get(name, (0, 1, ""))
         if value < low or value > high:
             raise ValueError(f"{name} must be from {low:g} to {high:g} {unit}, got {value:g}")
     return row

@@ -25,7 +25,7 @@ _UNITS: dict[str, dict[str, float]] = {
     "weight": {"kg": 1, "kgs": 1, "g": 0.001, **dict.fromkeys(("lb", "lbs", "pounds"), 0.45359237)},
 }
 _UNIT_FORMS = ("{}", "({})", "[{}]", "in {}", "(in {})")
-_PLAUSIBLE = {"age": (0, 125, "years"), "height": (20, 275, "cm"), "weight": (0.2, 650, "kg")}
+PLAUSIBLE_STATIC = {"age": (0, 125, "years"), "height": (20, 275, "cm"), "weight": (0.2, 650, "kg")}
 _SEX_COLUMNS = ("sex", "gender", "male", "is_male")
 _SEXES = {
     **dict.fromkeys(("m", "male", "man"), 1.0),
@@ -104,7 +104,7 @@ def _measure(sheet: Sheet, column: str, quantity: str, decimal: str | None) -> n
         ages = pc.replace_substring_regex(sheet.text(column), hidden, f"{OLDEST:g}")
         sheet = replace(sheet, columns={**sheet.columns, column: ages})
     values = numbers(sheet, column, decimal) * _UNITS[quantity].get(words(column)[-1], 1)
-    low, high, unit = _PLAUSIBLE[quantity]
+    low, high, unit = PLAUSIBLE_STATIC[quantity]
     # Negative numbers, and a zero that cannot be a measurement, are codes for "unknown".
     values[(values < 0) | ((values == 0) & (low > 0))] = np.nan
     if (wrong := (values < low) | (values > high)).any():
