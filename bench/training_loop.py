@@ -24,7 +24,7 @@ class Windows:
         random = np.random.default_rng(0)
         self.x = random.standard_normal((size, len(CHANNELS), 30), np.float32)
         self.static = random.standard_normal((size, 4), np.float32)
-        self.y = np.float32(self.x[:, 0, 0] > 0)
+        self.y = (self.x[:, 0, 0] > 0).astype(np.float32)
         self.pack = pack
 
     def __len__(self) -> int:

@@ -58,6 +58,9 @@ def test_imports_run_one_way(part):
         "docs/switching-var.md",
         "docs/mvha.md",
         "docs/reports.md",
+        "docs/training.md",
+        "docs/predicting.md",
+        "docs/fit.md",
         "docs/attention-networks.md",
     ],
 )

@@ -118,6 +118,7 @@ class LiveWindows:
 
     def _take_times(self, until: float) -> np.ndarray:
         first = self._next_time()
+        times: np.ndarray
         if first > until + SLACK:
             times = np.empty(0)
         elif self._stride is None:
@@ -125,7 +126,7 @@ class LiveWindows:
         else:
             last = math.floor((until + SLACK) / self._stride)
             numbers = np.arange(start := round(first / self._stride), max(last, start) + 1)
-            times = numbers * np.float64(self._stride)
+            times = numbers * self._stride
         self._passed += len(times)
         return times
 

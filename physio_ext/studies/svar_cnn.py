@@ -4,11 +4,13 @@ Networks with a Dynamical Systems Approach".
 Everything that is fitted, scalers included, is fitted inside ``_run_fold`` on training rows.
 """
 
+import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import count
 from math import floor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,8 +37,11 @@ from physio_ext.evaluation import auroc, mode_odds_ratios
 from physio_ext.evaluation.odds import OCCUPANCY_UNIT
 from physio_ext.files import check_folder
 from physio_ext.models import SVARCNN, SwitchingVAR
+from physio_ext.models.storage import MANIFEST
+from physio_ext.studies.svar_cnn_folds import Fold, Selection
 from physio_ext.studies.svar_cnn_options import Options
-from physio_ext.studies.svar_cnn_result import OUTPUTS, Fold, Result, Selection
+from physio_ext.studies.svar_cnn_result import OUTPUTS, Result
+from physio_ext.training import ranks
 from physio_ext.training.fitting import fit
 from physio_ext.training.seeds import seeded
 
@@ -87,7 +92,7 @@ def run_cohort(
 
     Args:
         cohort: A stored mortality cohort, or series and what is known about them.
-        out: A folder to save the result in. It is checked before anything is fitted.
+        out: A folder to save the result in. Finished folds are kept there, and not fitted again.
         progress: Show a bar over the folds. By default, only on a terminal.
         **options: Fields of ``Options``.
     """
@@ -103,10 +108,28 @@ def run_cohort(
     console = Console(stderr=True)
     show = console.is_terminal if progress is None else progress
     steps = track(plans, "Folds", console=console) if show else plans
-    result = Result(cohort, settings, [_run_fold(series, cohort, plan, settings) for plan in steps])
-    if out is not None:
+    kept = None if out is None else Path(out, "runs", _identify(cohort, settings))
+    folds = []
+    for number, plan in enumerate(steps, 1):
+        folder = kept and kept / f"fold-{number}"
+        is_done = ranks.gather(folder is not None and (folder / MANIFEST).exists())[0]
+        folds.append(
+            Fold.load(folder) if folder and is_done else _run_fold(series, cohort, plan, settings)
+        )
+        if folder and not is_done and ranks.rank() == 0:
+            folds[-1].save(folder)
+    result = Result(cohort, settings, folds)
+    if out is not None and ranks.rank() == 0:
         result.save(out)
     return result
+
+
+def _identify(cohort: SeriesCohort, options: Options) -> str:
+    """A name that differs whenever the folds' results could."""
+    digest = hashlib.sha256(repr((options, [values.shape for values in cohort.series])).encode())
+    for array in *cohort.series, cohort.outcomes, cohort.patients, cohort.acuity:
+        digest.update(b"" if array is None else array.tobytes())
+    return f"svar-cnn-{digest.hexdigest()[:16]}"
 
 
 def _plan_folds(cohort: SeriesCohort, options: Options) -> list[_Plan]:
@@ -162,7 +185,7 @@ def _run_fold(
         tol=options.em_tol,
         random_state=plan.seed,
         progress=False,
-    ).fit([series[row] for row in train])
+    ).fit([series[row] for row in train], distributed=True)
     proportions = svar.mode_proportions(series)
     modes = mode_odds_ratios(proportions[train], outcomes[train], cohort.patients[train])
     order = modes["mode"].to_numpy()

@@ -16,9 +16,8 @@ from physio_ext.evaluation.page import Section, render_page
 from physio_ext.evaluation.plots import png_bytes
 from physio_ext.evaluation.verdict import SIMULATED
 from physio_ext.files import csv_bytes, write_files
-from physio_ext.models import SVARCNN, SwitchingVAR
+from physio_ext.studies.svar_cnn_folds import Fold
 from physio_ext.studies.svar_cnn_options import Options
-from physio_ext.training.fitting import History
 
 OUTPUTS = (
     "report.html",
@@ -35,34 +34,6 @@ _LABELS = {
     "proportions_lr": "SVAR mode proportions + LR",
     "svar_cnn": "SVAR dynamics + CNN",
 }
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The chosen initialisation of one CNN, and the field that it was chosen from."""
-
-    network: SVARCNN
-    member: int
-    validation_auroc: np.ndarray  #: [n_init], the mean over the validation subsets
-    history: History  #: of all the initialisations
-
-    @property
-    def converged(self) -> bool:
-        """Whether the chosen one stopped improving before the last epoch allowed."""
-        return bool(self.history.stopped_early.flat[self.member])
-
-
-@dataclass(frozen=True)
-class Fold:
-    """What was fitted on the rows ``train``, and what it says about the rows ``test``."""
-
-    train: np.ndarray
-    test: np.ndarray
-    svar: SwitchingVAR
-    modes: pd.DataFrame  #: this fold's Table 2
-    selections: dict[str, Selection]  #: by model
-    risks: dict[str, np.ndarray]  #: by model, the probability of the outcome for each test row
-    examples: dict[int, np.ndarray]  #: by row, the ordered marginals of a few test series
 
 
 @dataclass(frozen=True, repr=False)

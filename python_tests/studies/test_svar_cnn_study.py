@@ -174,3 +174,15 @@ def test_the_fewest_events_allowed_give_a_whole_table():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         svar_cnn.run(**DATA | QUICK | arguments)
+
+
+def test_finished_folds_are_kept_and_give_the_same_files(tmp_path, monkeypatch):
+    first = svar_cnn.run(**DATA, **QUICK, out=tmp_path)
+    files = {name: (tmp_path / name).read_bytes() for name in svar_cnn.OUTPUTS}
+    monkeypatch.delattr(svar_cnn, "_run_fold")
+    again = svar_cnn.run(**DATA, **QUICK, out=tmp_path)
+    assert files == {name: (tmp_path / name).read_bytes() for name in svar_cnn.OUTPUTS}
+    networks = (each.folds[1].selections["svar_cnn"].network for each in (first, again))
+    assert torch.equal(*(network.conv_weight for network in networks))
+    with pytest.raises(NameError, match="_run_fold"):
+        svar_cnn.run(**DATA | {"outcomes": 1 - DATA["outcomes"]}, **QUICK, out=tmp_path)
