@@ -5,6 +5,7 @@ namespace physio_ext {
 
 void bind_attention(py::module_& module);
 void bind_batch_norm(py::module_& module);
+void bind_channels_last(py::module_& module);
 void bind_conv1d(py::module_& module);
 void bind_conv_relu_mean(py::module_& module);
 void bind_forward_backward(py::module_& module);
@@ -32,6 +33,7 @@ PYBIND11_MODULE(_C, module) {
 
   bind_attention(module);
   bind_batch_norm(module);
+  bind_channels_last(module);
   bind_conv1d(module);
   bind_conv_relu_mean(module);
   bind_forward_backward(module);

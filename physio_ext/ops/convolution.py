@@ -8,7 +8,7 @@ from torch import Tensor
 from physio_ext import reference
 from physio_ext.ops.backends import uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_rank, check_tensors
-from physio_ext.ops.layout import channels_last, empty_channels_last, optional_channels_last
+from physio_ext.ops.layout import empty_channels_last, for_kernel
 from physio_ext.ops.native import define, launch
 from physio_ext.ops.norm import batch_norm, check_norm
 
@@ -115,10 +115,10 @@ def _compute(
         padding,
         relu,
         eps,
-        x=channels_last(x),
+        x=for_kernel(x),
         weight=weight,
         bias=bias,
-        residual=optional_channels_last(residual),
+        residual=for_kernel(residual),
         mean=mean,
         variance=variance,
         norm_weight=norm_weight,
@@ -169,10 +169,10 @@ def _compute_gradients(
         "conv1d_backward",
         stride,
         padding,
-        grad=channels_last(grad),
-        x=channels_last(x) if for_weight else None,
+        grad=for_kernel(grad),
+        x=for_kernel(x) if for_weight else None,
         weight=weight,
-        activated=optional_channels_last(activated),
+        activated=for_kernel(activated),
         grad_x=outputs[0],
         grad_weight=outputs[1],
         grad_bias=outputs[2],

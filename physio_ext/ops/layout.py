@@ -1,6 +1,10 @@
 """How a [B,C,L] tensor lies in memory. The networks' kernels put a position's channels together."""
 
+from typing import Any
+
 from torch import Tensor
+
+from physio_ext.ops.native import launch
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -12,5 +16,10 @@ def empty_channels_last(like: Tensor, batch: int, channels: int, length: int) ->
     return like.new_empty_strided((batch, channels, length), (channels * length, 1, channels))
 
 
-def optional_channels_last(x: Tensor | None) -> Tensor | None:
-    return None if x is None else channels_last(x)
+def for_kernel(x: Any) -> Any:
+    """`channels_last` of a checked CPU tensor or None, by a kernel and without a gradient."""
+    if x is None or x.stride(1) == 1 or x.shape[1] == 1:
+        return x
+    output = empty_channels_last(x, *x.shape)
+    launch("channels_last", x=x, output=output)
+    return output

@@ -8,7 +8,7 @@ from torch import Tensor
 from physio_ext import reference
 from physio_ext.ops.backends import uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_tensors
-from physio_ext.ops.layout import channels_last, empty_channels_last, optional_channels_last
+from physio_ext.ops.layout import empty_channels_last, for_kernel
 from physio_ext.ops.native import define, launch
 
 
@@ -94,11 +94,11 @@ def _compute(
         training,
         eps,
         relu,
-        x=channels_last(x),
+        x=for_kernel(x),
         statistics=statistics,
         weight=weight,
         bias=bias,
-        residual=optional_channels_last(residual),
+        residual=for_kernel(residual),
         output=output,
     )
 
@@ -150,11 +150,11 @@ def _compute_gradients(
         training,
         eps,
         False,
-        x=channels_last(x),
+        x=for_kernel(x),
         statistics=statistics,
         weight=weight,
-        grad=channels_last(grad),
-        activated=optional_channels_last(activated),
+        grad=for_kernel(grad),
+        activated=for_kernel(activated),
         grad_x=outputs[0],
         grad_weight=outputs[1],
         grad_bias=outputs[2],

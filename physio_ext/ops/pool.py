@@ -7,7 +7,7 @@ from torch import Tensor
 from physio_ext import reference
 from physio_ext.ops.backends import uses_reference
 from physio_ext.ops.checks import check_leading, check_like, check_tensors
-from physio_ext.ops.layout import channels_last, empty_channels_last
+from physio_ext.ops.layout import empty_channels_last, for_kernel
 from physio_ext.ops.native import define, launch
 
 
@@ -43,7 +43,7 @@ def _allocate(x: Tensor, *window: Any) -> Tensor:
 
 
 def _compute(output: Tensor, x: Tensor, *window: Any) -> None:
-    launch("max_pool", *window[:3], x=channels_last(x), output=output)
+    launch("max_pool", *window[:3], x=for_kernel(x), output=output)
 
 
 def _allocate_gradient(grad: Tensor, x: Tensor, *window: Any) -> Tensor:
@@ -52,7 +52,7 @@ def _allocate_gradient(grad: Tensor, x: Tensor, *window: Any) -> Tensor:
 
 
 def _compute_gradient(grad_x: Tensor, grad: Tensor, x: Tensor, *window: Any) -> None:
-    launch("max_pool", *window[:3], x=channels_last(x), grad=channels_last(grad), grad_x=grad_x)
+    launch("max_pool", *window[:3], x=for_kernel(x), grad=for_kernel(grad), grad_x=grad_x)
 
 
 _ARGUMENTS = "Tensor x, int width, int stride, int padding, bool ceil_mode"

@@ -6,6 +6,7 @@ import torch
 import physio_ext as px
 from kernel_cases import assert_accurate, check_operators, drawer, gradients, with_gradients
 from network_calls import conv, norm, pool
+from physio_ext.ops.layout import for_kernel
 
 
 def test_convolution_equals_torchs_for_every_small_geometry():
@@ -100,3 +101,13 @@ def test_an_output_without_a_relu_can_be_changed_in_place():
             for f in (call.native, call.reference)
         )
         torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_any_layout_reaches_the_kernels_as_channels_last(dtype, isa):
+    for channels, length in (2, 9000), (7, 5), (16, 16), (17, 1003), (20, 1), (3000, 41), (4, 0):
+        whole = torch.randn(3, channels, 2 * length, dtype=dtype)
+        for x in whole[..., length:], whole[..., ::2], whole[:1].expand(2, -1, -1), whole[:0]:
+            copy = for_kernel(x)
+            assert copy.stride(1) == 1
+            assert torch.equal(copy, x)
