@@ -11,7 +11,7 @@ import harness
 import physio_ext as px
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.networks import create_network
-from physio_ext.training.seen import remember
+from physio_ext.training.seen import joined
 
 BEDS, EVERY, ROUNDS = 350, 2, 8
 STATIC = {"age": 60, "male": 1, "height": 170, "weight": 70}
@@ -20,7 +20,7 @@ STATIC = {"age": 60, "male": 1, "height": 170, "weight": 70}
 def untrained(name: str, cohort: px.Cohort) -> px.Predictor:
     network = create_network(name, cohort.task, {})
     network.scaler.fit(cohort)
-    return px.Predictor(cohort.task, [network.eval()], Calibrator(threshold=0.5), remember(()), {})
+    return px.Predictor(cohort.task, [network.eval()], Calibrator(threshold=0.5), joined(), {})
 
 
 def ward(predictor: px.Predictor, record: px.Record, together: bool) -> float:

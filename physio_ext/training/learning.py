@@ -88,7 +88,7 @@ def learn(
         course["fine_tuning"] = _summary(tuning) | {"kept": is_better}
     course["seconds"] = max(time.perf_counter() - start, history.seconds[-1])
 
-    seen = remember(list(task.inputs.lengths), train, validation)
+    seen = remember(task.inputs, train, validation)
     predictor = Predictor(task, [network], Calibrator(), seen, course)
     if task.is_regression:
         return predictor

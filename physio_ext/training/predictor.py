@@ -22,7 +22,7 @@ from physio_ext.io import Record
 from physio_ext.training import saved_runs
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.networks import Network
-from physio_ext.training.seen import Seen, remember, seen_patients
+from physio_ext.training.seen import Seen, joined, remember, seen_patients
 from physio_ext.training.sources import SourceWindows, Static, record_windows, static_row
 from physio_ext.training.stream import Stream
 
@@ -68,7 +68,7 @@ class Predictor:
         ]
         cuts = [fold.threshold for fold in folds if fold.threshold is not None]
         calibrator = Calibrator(threshold=float(expit(logit(cuts).mean())) if cuts else None)
-        seen = remember((), earlier=[fold.seen for fold in folds])
+        seen = joined(*(fold.seen for fold in folds))
         return cls(folds[0].task, networks, calibrator, seen, provenance)
 
     @property
@@ -162,13 +162,13 @@ class Predictor:
             self,
             task=replace(cohort.task, inputs=self.task.inputs),
             calibrator=calibrator,
-            seen=remember(self._sources, cohort, earlier=[self.seen]),
+            seen=joined(self.seen, remember(self.task.inputs, cohort)),
             provenance={**self.provenance, "recalibrated on": repr(cohort)},
         )
 
     def seen_in(self, cohort: Cohort, *, by_id: bool = True) -> set[str]:
         """The cohort's patients on whom anything of this predictor was fitted."""
-        return seen_patients(self.seen, self._sources, cohort, by_id=by_id)
+        return seen_patients(self.seen, self.task.inputs, cohort, by_id=by_id)
 
     def check_cohort(self, cohort: Cohort) -> None:
         """Raise unless a cohort is of this task, with the same channels, units and window."""
@@ -177,10 +177,6 @@ class Predictor:
     def __repr__(self) -> str:
         folds = f" × {len(self.networks)}" if len(self.networks) > 1 else ""
         return f"Predictor({self.name}{folds}: {self.task})"
-
-    @property
-    def _sources(self) -> list[str]:
-        return list(self.task.inputs.lengths)
 
     @property
     def _batch_size(self) -> int:

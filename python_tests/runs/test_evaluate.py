@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import physio_ext as px
-from small_cohorts import minutes, patients
+from small_cohorts import minutes, patients, wandering
 from small_runs import small
 
 
@@ -57,3 +57,14 @@ def test_a_cohort_that_will_not_do_is_an_error(minute_run, build, options, messa
     cohort = build("hypotension", renamed(patients(2, seed=1)), **options)
     with pytest.raises(ValueError, match=message):
         px.evaluate(minute_run, cohort)
+
+
+def test_a_training_patient_with_only_the_fallback_channel_is_known_again(build):
+    cuffs = [minutes(f"c{k}", nibp_map=wandering(40, k)) for k in range(15)]
+    flat = [minutes(f"f{k}", nibp_map=np.full(40, 70.0 + k)) for k in range(5)]
+    outcomes = pd.DataFrame({"record": [each.name for each in cuffs + flat], "died": [0, 1] * 10})
+    options = {"channels": "map:nibp_map", "window": "30min", "outcomes": outcomes}
+    cohort = build("mortality", cuffs + flat, **options)
+    predictor = px.train(cohort, small(30), max_epochs=1).predictor
+    tested = set(cohort.split().test.records["patient"])
+    assert predictor.seen_in(cohort) == set(cohort.records["patient"]) - tested

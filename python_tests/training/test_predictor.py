@@ -16,7 +16,7 @@ from physio_ext.training import stream as streams
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.names import LABELS
 from physio_ext.training.networks import create_network
-from physio_ext.training.seen import remember
+from physio_ext.training.seen import joined
 from small_cohorts import minutes, patients
 from small_runs import bedside, small
 
@@ -25,7 +25,7 @@ def untrained(model, cohort, **settings):
     with px.training.seeded(0):
         network = create_network(model, cohort.task, settings)
     network.scaler.fit(cohort)
-    return px.Predictor(cohort.task, [network.eval()], Calibrator(5, 8, 0.5), remember(()), {})
+    return px.Predictor(cohort.task, [network.eval()], Calibrator(5, 8, 0.5), joined(), {})
 
 
 @pytest.fixture(scope="module")
