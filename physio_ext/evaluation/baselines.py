@@ -1,5 +1,6 @@
 """The simple rivals that every model is compared with."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -28,9 +29,17 @@ def fit_baselines(train: Cohort, validation: Cohort, seed: int = 0) -> dict[str,
     A baseline is left out if its input is unknown, or always the same, in ``train``. ``validation``
     only decides when boosting stops.
     """
-    labels, is_regression = _labels(train), train.task.is_regression
     if not len(train) or not len(validation):
         raise ValueError("baselines need both training and validation windows")
+    baselines = fit_linear_baselines(train)
+    if boosting := _boosting(train, validation, seed):
+        baselines["Gradient boosting"] = boosting
+    return baselines
+
+
+def fit_linear_baselines(train: Cohort, most_inputs: float = math.inf) -> dict[str, Baseline]:
+    """Those of ``fit_baselines`` that need no validation patients."""
+    labels, is_regression = _labels(train), train.task.is_regression
     if not is_regression and np.ptp(labels) == 0:
         raise ValueError("baselines need both positive and negative training windows")
     # The median is the constant with the least absolute error.
@@ -52,10 +61,8 @@ def fit_baselines(train: Cohort, validation: Cohort, seed: int = 0) -> dict[str,
         "Acuity score": ["acuity"],
     }
     for label, columns in linear.items():
-        if columns and known.issuperset(columns):
+        if 0 < len(columns) <= most_inputs and known.issuperset(columns):
             baselines[label] = _linear(facts[columns], labels, is_regression)
-    if boosting := _boosting(train, validation, seed):
-        baselines["Gradient boosting"] = boosting
     return baselines
 
 

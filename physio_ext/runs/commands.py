@@ -14,7 +14,7 @@ from physio_ext.cohorts import Cohort, Split
 from physio_ext.cohorts.durations import Duration, seconds
 from physio_ext.evaluation import OUTPUTS, Report, make_report
 from physio_ext.files import check_folder, write_files
-from physio_ext.runs.comparison import baseline_scores, compare
+from physio_ext.runs.comparison import baseline_scores, compare, external_baseline_scores
 from physio_ext.runs.jobs import PLAN, Job, check_no_run, check_plan, remove_run, say, versions
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
@@ -122,7 +122,7 @@ def evaluate(
 ) -> Report:
     """Report on a trained model in another cohort, leaving out any patient that it has seen.
 
-    The model is used as it is. The baselines are cross-fitted on the cohort's patients.
+    The model is used as it is. The baselines are fitted on the cohort's patients.
 
     Args:
         new_patients: Says that a patient id that training also had is another person's.
@@ -135,8 +135,8 @@ def evaluate(
         check_folder(out := Path(out).expanduser(), OUTPUTS)
         check_no_run(out)
     notes = [
-        "The baselines were fitted on this cohort, each patient's on the other patients. The model "
-        "was not, and keeps its own calibration and threshold."
+        "The baselines were fitted on this cohort: those of one input on all of it, and the others "
+        "in folds by patient. The model was not, and keeps its own calibration and threshold."
     ]
     patients, left_out = set(cohort.records["patient"]), ""
     if seen := predictor.seen_in(cohort, by_id=not new_patients):
@@ -153,15 +153,13 @@ def evaluate(
         notes.append("The model was trained on simulated patients.")
     cohort.verify()
 
-    splits, label = (
-        _baseline_folds(cohort, seed, left_out),
-        LABELS.get(predictor.name, predictor.name),
-    )
+    splits = _baseline_folds(cohort, seed, left_out)
+    label = LABELS.get(predictor.name, predictor.name)
     sensitivity = predictor.provenance.get("options", {}).get("sensitivity")
     scored = compare(
         splits,
         {label: [predictor] * len(splits)},
-        baseline_scores(splits, seed, sensitivity),
+        external_baseline_scores(cohort, splits, seed, sensitivity),
         place,
         is_external=True,
         notes=notes,

@@ -7,28 +7,39 @@ import numpy as np
 import pandas as pd
 
 from physio_ext.cohorts import Cohort, Split
-from physio_ext.evaluation import Scored, Scores, fit_baselines
+from physio_ext.evaluation import Scored, Scores
+from physio_ext.evaluation.baselines import Baseline, fit_baselines, fit_linear_baselines
 from physio_ext.runs.explanations import explanations
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.predictor import Predictor
 
-#: For each fold, the scores of its test windows and its threshold.
-Folds = Sequence[tuple[np.ndarray, float | None]]
+#: The scores of a fold's test windows, and its threshold.
+Fold = tuple[np.ndarray, float | None]
 
 
 def baseline_scores(
     splits: Sequence[Split], seed: int, sensitivity: float | None
 ) -> dict[str, Scores]:
     """Each baseline, fitted, calibrated and given a threshold just as a model is."""
-    found: dict[str, list[tuple[np.ndarray, float | None]]] = {}
+    found: dict[str, list[Fold]] = {}
     for train, validation, test in splits:
-        labels = validation.windows["label"].to_numpy()
         for label, baseline in fit_baselines(train, validation, seed).items():
-            calibrator = Calibrator()
-            if not train.task.is_regression:
-                calibrator = Calibrator.of_logits(baseline(validation), labels, sensitivity)
-            found.setdefault(label, []).append((calibrator(baseline(test)), calibrator.threshold))
+            found.setdefault(label, []).extend(_folds(baseline, validation, [test], sensitivity))
     return {label: _pooled(folds) for label, folds in found.items() if len(folds) == len(splits)}
+
+
+def external_baseline_scores(
+    cohort: Cohort, splits: Sequence[Split], seed: int, sensitivity: float | None
+) -> dict[str, Scores]:
+    """For a model that saw none of a cohort. A baseline of one input is fitted on all of it.
+
+    Pooling the folds' different lines would rank worse than that input itself does.
+    """
+    tests = [split.test for split in splits]
+    return baseline_scores(splits, seed, sensitivity) | {
+        label: _pooled(_folds(baseline, cohort, tests, sensitivity))
+        for label, baseline in fit_linear_baselines(cohort, most_inputs=1).items()
+    }
 
 
 def compare(
@@ -80,7 +91,17 @@ def compare(
     )
 
 
-def _pooled(folds: Folds) -> Scores:
+def _folds(
+    baseline: Baseline, validation: Cohort, tests: Sequence[Cohort], sensitivity: float | None
+) -> list[Fold]:
+    calibrator = Calibrator()
+    if not validation.task.is_regression:
+        labels = validation.windows["label"].to_numpy()
+        calibrator = Calibrator.of_logits(baseline(validation), labels, sensitivity)
+    return [(calibrator(baseline(test)), calibrator.threshold) for test in tests]
+
+
+def _pooled(folds: Sequence[Fold]) -> Scores:
     values = np.concatenate([scores for scores, _ in folds])
     if folds[0][1] is None:
         return Scores(values)

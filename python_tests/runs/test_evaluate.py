@@ -21,7 +21,8 @@ def test_another_site_is_scored_with_the_saved_calibration(minute_run, build, tm
     expected = px.Predictor.load(minute_run).score_cohort(cohort)
     np.testing.assert_allclose(table["score: ResNet-NL"], expected, atol=1e-6)
     assert report.metrics["test"]["patients"] == 8
-    assert report.metrics["baselines"]["Current MAP"]["auroc"]["value"] > 0.7
+    by_map = px.evaluation.auroc(cohort.windows["label"], -cohort.windows["map"])
+    assert report.metrics["baselines"]["Current MAP"]["auroc"]["value"] == pytest.approx(by_map)
 
 
 def test_training_recordings_are_left_out_under_any_name_and_protocol(minute_run, build):
