@@ -63,6 +63,14 @@ def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> N
             Path(staging, name).replace(folder / name)
 
 
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove those of these files that are unchanged outputs of ``write_files``."""
+    written = _read_manifest(folder)
+    for name in names:
+        if (path := folder / name).is_file() and _entry(name, path.read_bytes()) in written:
+            path.unlink()
+
+
 def write_whole(path: Path, content: bytes) -> None:
     """Replace a file in one step, so that a kill or a full disk leaves the old one."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

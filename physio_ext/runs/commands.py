@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from physio_ext.cohorts.durations import Duration, seconds
 from physio_ext.evaluation import OUTPUTS, Report, make_report
 from physio_ext.files import check_folder, write_files
 from physio_ext.runs.comparison import baseline_scores, compare, external_baseline_scores
-from physio_ext.runs.jobs import PLAN, Job, check_no_run, check_plan, remove_run, say, versions
+from physio_ext.runs.jobs import Job, adopt_plan, check_no_run, check_plan, plan_of, say, versions
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.names import LABELS, SVAR_CNN
@@ -64,7 +64,7 @@ def train(
         validation: The share of the others that stop training and calibrate; 0.2 by default.
         silence: How long an alarm silences the next, in the report's replay.
         device: "cpu" or "cuda"; by default a GPU if there is one.
-        overwrite: Replace a different run in `out`.
+        overwrite: Replace a different run in `out`. Your own module is always trained anew.
         progress: Show it on standard error. By default, only on a terminal.
         options: docs/training.md lists them: `seed`, `max_epochs`, `learning_rate`, ...
     """
@@ -77,18 +77,23 @@ def train(
         raise ValueError(f"model must name each model once, got {[job.label for job in jobs]}")
     if options.get("fine_tune") and not any(job.recipe.fine_tune for job in jobs):
         raise ValueError(f"fine_tune is for {SVAR_CNN} alone")
-    if folder is not None and len(jobs) > 1:
-        if (folder / PLAN).exists():  # One model's run, whose report this would replace.
-            check_plan(folder, {"model": None}, overwrite)
-        jobs = [Job(j.model, j.recipe, splits, folder / j.label.casefold()) for j in jobs]
     if folder is not None:
         check_folder(folder, OUTPUTS)
+        if len(jobs) > 1:  # Each has its own plan, so that one can be added later.
+            check_plan(folder, plan_of("several", splits), overwrite)
+            jobs = [replace(job, folder=folder / job.label.casefold()) for job in jobs]
     for job in jobs:
         job.check(overwrite)
     verify(splits)
+    if folder is not None and len(jobs) > 1:
+        adopt_plan(folder, plan_of("several", splits))
 
     shown = is_shown(progress)
-    trained = {job.label: job.run(device, shown) for job in jobs}
+    # A plan cannot tell every change to a user's module, such as other initial weights.
+    trained = {
+        job.label: job.run(device, shown, afresh=overwrite and isinstance(job.model, nn.Module))
+        for job in jobs
+    }
     predictors = {job.label: job.finish(trained[job.label]) for job in jobs}
     if ranks.rank() != 0:
         return Run(predictors, None)
@@ -104,8 +109,6 @@ def train(
     )
     report = make_report(scored, seed=recipe.seed)
     if folder is not None:
-        if len(jobs) > 1:
-            remove_run(folder)
         write_files(folder, report.files())
     return Run(predictors, report)
 

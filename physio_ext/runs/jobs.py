@@ -4,6 +4,7 @@ The folder's `plan.json` says what is being trained. Each fold is saved when it 
 the predictor of all folds last.
 """
 
+import dis
 import hashlib
 import json
 from collections.abc import Sequence
@@ -12,20 +13,22 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from rich.console import Console
 from torch import nn
 
 from physio_ext.cohorts import Split
-from physio_ext.files import check_folder, write_whole
+from physio_ext.evaluation import OUTPUTS
+from physio_ext.files import check_folder, remove_files, write_whole
 from physio_ext.models.storage import MANIFEST, remove_model
 from physio_ext.training import ranks
 from physio_ext.training.learning import CHECKPOINTS, learn
 from physio_ext.training.loop import DivergenceError
 from physio_ext.training.names import LABELS, SVAR_CNN, checked_name
 from physio_ext.training.networks import create_network
-from physio_ext.training.predictor import Predictor
+from physio_ext.training.predictor import RECALIBRATED, Predictor
 from physio_ext.training.recipes import Recipe
 from physio_ext.training.seeds import seeded
 
@@ -68,15 +71,12 @@ class Job:
             check_folder(self.folder, ())
             check_plan(self.folder, self._plan, overwrite)
 
-    def run(self, device: str | None, progress: bool, title: str = "") -> list[Predictor]:
-        """Each fold's predictor. What the folder holds of another plan is removed."""
+    def run(
+        self, device: str | None, progress: bool, title: str = "", afresh: bool = False
+    ) -> list[Predictor]:
+        """Each fold's predictor. `afresh` resumes nothing."""
         if self.folder is not None:
-            ranks.barrier()  # Every rank has checked the folder before the first changes it.
-            if ranks.rank() == 0 and _read_plan(self.folder) != self._plan:
-                remove_run(self.folder)
-                self.folder.mkdir(parents=True, exist_ok=True)
-                write_whole(self.folder / PLAN, json.dumps(self._plan, indent=2).encode())
-            ranks.barrier()
+            adopt_plan(self.folder, self._plan, afresh)
         numbers = range(len(self.splits))
         return [self._fold(number, device, progress, title or self.label) for number in numbers]
 
@@ -98,7 +98,13 @@ class Job:
         say(progress, title + ": already trained" * is_done)
         if folder is not None and is_done:
             own = self.model if isinstance(self.model, nn.Module) else None
-            return Predictor.load(folder, module=own)
+            predictor = Predictor.load(folder, module=own)
+            if RECALIBRATED in predictor.provenance:  # Perhaps on the test patients.
+                raise FileExistsError(
+                    f"{folder / MANIFEST} was recalibrated; move it or choose another folder"
+                )
+            _remove_checkpoints(folder)
+            return predictor
         train, validation, _ = self.splits[number]
         try:
             predictor = learn(
@@ -131,11 +137,26 @@ class Job:
 
     @cached_property
     def _plan(self) -> dict[str, Any]:
-        parts = [[part.fingerprint for part in split] for split in self.splits]
-        cohort = _digest(json.dumps([self.splits[0].train.task.to_json(), parts]).encode())
-        # A module's initial weights are left out, since a script that is run again draws others.
-        model = self.model if isinstance(self.model, str) else repr(self.model)
-        return {"format": _FORMAT, "model": model, "cohort or split": cohort, **self._options}
+        model = self.model if isinstance(self.model, str) else _described(self.model)
+        return plan_of(model, self.splits) | self._options
+
+
+def plan_of(model: str, splits: Sequence[Split]) -> dict[str, Any]:
+    parts = [[part.fingerprint for part in split] for split in splits]
+    cohort = _digest(json.dumps([splits[0].train.task.to_json(), parts]).encode())
+    return {"format": _FORMAT, "model": model, "cohort or split": cohort}
+
+
+def _described(module: nn.Module) -> str:
+    """Its layers and its own `forward`s. Not its weights, since a rerun script draws others."""
+    steps = [
+        (step.opname, step.argval)
+        for kind in map(type, module.modules())
+        if not kind.__module__.startswith(("torch.", "physio_ext."))
+        for step in dis.get_instructions(kind.forward)
+        if not isinstance(step.argval, CodeType | frozenset)  # They print differently each time.
+    ]
+    return f"{module!r} {_digest(repr(steps).encode())}"
 
 
 def say(progress: bool, text: str) -> None:
@@ -158,12 +179,23 @@ def check_plan(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
     results = [path for path in results if path.exists()]
     if results and old is None:
         raise FileExistsError(f"{results[0]} is not from train; move it or choose another folder")
-    if results and old and old != plan and not overwrite:
-        changed = [key for key, value in plan.items() if old.get(key) != value]
+    has_results = results or any((folder / name).exists() for name in OUTPUTS)
+    if has_results and old and old != plan and not overwrite:
+        changed = [key for key, value in plan.items() if key in old and old[key] != value]
         raise FileExistsError(
             f"{folder} holds a run that differs in {', '.join(changed)}; "
             "choose another folder, or replace it with overwrite=True"
         )
+
+
+def adopt_plan(folder: Path, plan: dict[str, Any], afresh: bool = False) -> None:
+    """Make the folder this plan's. What it holds of another plan is removed."""
+    ranks.barrier()  # Every rank has checked the folder before the first changes it.
+    if ranks.rank() == 0 and (afresh or _read_plan(folder) != plan):
+        _remove_run(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(folder / PLAN, json.dumps(plan, indent=2).encode())
+    ranks.barrier()
 
 
 def check_no_run(folder: Path) -> None:
@@ -171,10 +203,11 @@ def check_no_run(folder: Path) -> None:
         raise FileExistsError(f"{folder} holds a run and its report; choose another folder")
 
 
-def remove_run(folder: Path) -> None:
-    """Remove the models and checkpoints of an earlier plan, and nothing else."""
+def _remove_run(folder: Path) -> None:
+    """Remove the report, models and checkpoints of an earlier plan, and nothing else."""
     if _read_plan(folder) is None:
         return
+    remove_files(folder, OUTPUTS)
     for each in _parts(folder):
         remove_model(each)
         _remove_checkpoints(each)
@@ -199,9 +232,10 @@ def _read_plan(folder: Path) -> dict[str, Any] | None:
 
 
 def _remove_checkpoints(folder: Path | None) -> None:
-    for name in CHECKPOINTS if folder is not None and ranks.rank() == 0 else ():
-        assert folder is not None
-        (folder / name).unlink(missing_ok=True)
+    if folder is not None and ranks.rank() == 0:
+        for name in CHECKPOINTS:
+            for path in folder / name, *folder.glob(f".{name}.*.partial"):  # A kill leaves those.
+                path.unlink(missing_ok=True)
 
 
 def _digest(content: bytes) -> str:

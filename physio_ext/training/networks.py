@@ -172,8 +172,9 @@ class OwnNetwork(Network):
         if not any(weight.requires_grad for weight in module.parameters()):
             raise ValueError(f"{self.name} has no weights to train")
         self.model = copy.deepcopy(module)
-        parameters = inspect.signature(module.forward).parameters
-        self.takes_static = len(parameters) > 1 and getattr(module, "n_static", 1) > 0
+        parameters = inspect.signature(module.forward).parameters.values()
+        n_inputs = sum(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+        self.takes_static = n_inputs > 1 and getattr(module, "n_static", 1) > 0
 
     def forward(self, signals: Signals, static: Tensor) -> Tensor:
         outputs = self.model(*self.arguments(signals, static))

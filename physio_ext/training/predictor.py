@@ -26,6 +26,7 @@ from physio_ext.training.seen import Seen, joined, remember, seen_patients
 from physio_ext.training.sources import SourceWindows, Static, record_windows, static_row
 from physio_ext.training.stream import Stream
 
+RECALIBRATED = "recalibrated on"
 _SAMPLES_A_BATCH = 2**16
 _COLUMNS = pd.Index(["time", "score"])
 Key = TypeVar("Key")
@@ -163,7 +164,7 @@ class Predictor:
             task=replace(cohort.task, inputs=self.task.inputs),
             calibrator=calibrator,
             seen=joined(self.seen, remember(self.task.inputs, cohort)),
-            provenance={**self.provenance, "recalibrated on": repr(cohort)},
+            provenance={**self.provenance, RECALIBRATED: repr(cohort)},
         )
 
     def seen_in(self, cohort: Cohort, *, by_id: bool = True) -> set[str]:

@@ -14,7 +14,7 @@ from physio_ext.training.learning import learn
 from physio_ext.training.loop import Loop
 from physio_ext.training.recipes import Recipe
 from small_cohorts import patients
-from small_runs import small
+from small_runs import Small, small
 
 
 @pytest.fixture
@@ -170,3 +170,40 @@ def test_a_regression_is_learned_in_the_labels_unit(build):
     assert run.predictor.recalibrate(cohort).score_cohort(cohort).mean() == pytest.approx(
         cohort.windows["label"].mean()
     )
+
+
+def test_the_report_of_several_models_is_replaced_only_on_request(
+    minute_cohort, minute_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(px.evaluation.Report, "files", lambda report: {"report.html": b"first"})
+    px.train(minute_cohort, [small(), "cnn"], tmp_path, max_epochs=1)
+    with pytest.raises(FileExistsError, match="differs in model;"):
+        px.train(minute_cohort, "mvha", tmp_path)
+    with pytest.raises(FileExistsError, match="differs in cohort or split;"):
+        px.train(minute_cohort, ["mvha", "resnet"], tmp_path, seed=1)
+    with pytest.raises(FileExistsError, match="holds a run and its report"):
+        px.evaluate(minute_run, minute_cohort, tmp_path)
+    with pytest.raises(ValueError, match="average must be"):
+        px.train(minute_cohort, "mvha", tmp_path, average=1, overwrite=True)
+    assert (tmp_path / "report.html").read_text() == "first"
+    with pytest.raises(FloatingPointError):
+        px.train(minute_cohort, "resnet", tmp_path, learning_rate=1e30, overwrite=True)
+    assert not (tmp_path / "report.html").exists()
+
+
+def test_a_changed_module_does_not_get_the_old_ones_weights(minute_cohort, tmp_path, no_report):
+    def module(forward):
+        return type("Small", (Small,), {"forward": forward})()
+
+    first = module(lambda self, x, **_: self.dense.weight[0, 0] * x[:, 1, -1])
+    second = module(lambda self, x, **_: self.dense.weight[0, 0] * x[:, 0, -1])
+    px.train(minute_cohort, first, tmp_path, max_epochs=1)
+    with pytest.raises(FileExistsError, match="differs in model"):
+        px.train(minute_cohort, second, tmp_path, max_epochs=1)
+    torch.nn.init.constant_(first.dense.weight, 9)
+    run = px.train(minute_cohort, first, tmp_path, max_epochs=1, overwrite=True)
+    assert run.predictor.networks[0].model.dense.weight.min() > 8
+
+    run.predictor.recalibrate(minute_cohort).save(tmp_path)
+    with pytest.raises(FileExistsError, match="was recalibrated"):
+        px.train(minute_cohort, first, tmp_path, max_epochs=1)
