@@ -153,7 +153,9 @@ def recalibrate(
     run: RunPath,
     cohort: CohortPath,
     out: Annotated[Path, Option(help="A new folder, for the new run.", metavar="RUN")],
-    sensitivity: Annotated[float | None, Option(help="Of the alarm threshold.")] = None,
+    sensitivity: Annotated[
+        float | None, Option(help="Of the alarm threshold; by default the run's.")
+    ] = None,
 ) -> None:
     """Fit a run's calibrator and threshold again, on another site's cohort."""
     from physio_ext.cohorts import Cohort

@@ -151,20 +151,24 @@ class Predictor:
     def recalibrate(self, cohort: Cohort, *, sensitivity: float | None = None) -> Self:
         """A copy with the calibrator and threshold fitted on another site's cohort.
 
-        Those patients then count as seen, so `px.evaluate` leaves them out.
+        Those patients then count as seen, so `px.evaluate` leaves them out. Without a
+        `sensitivity`, the threshold is chosen as the run's was.
         """
         cohort.verify()
+        options = dict(self.provenance.get("options", {}))
+        if sensitivity is not None:
+            options["sensitivity"] = float(sensitivity)
         outputs, labels = self.outputs(cohort), cohort.windows["label"].to_numpy()
         if self.task.is_regression:
             calibrator = Calibrator.of_values(outputs, labels)
         else:
-            calibrator = Calibrator.of_logits(outputs, labels, sensitivity)
+            calibrator = Calibrator.of_logits(outputs, labels, options.get("sensitivity"))
         return replace(
             self,
             task=replace(cohort.task, inputs=self.task.inputs),
             calibrator=calibrator,
             seen=joined(self.seen, remember(self.task.inputs, cohort)),
-            provenance={**self.provenance, RECALIBRATED: repr(cohort)},
+            provenance={**self.provenance, "options": options, RECALIBRATED: repr(cohort)},
         )
 
     def seen_in(self, cohort: Cohort, *, by_id: bool = True) -> set[str]:

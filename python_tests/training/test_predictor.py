@@ -259,3 +259,9 @@ def test_predicting_does_not_load_lightning(tmp_path):
 def test_a_model_that_cannot_take_the_channels_says_so(name, message):
     with pytest.raises(ValueError, match=message):
         create_network(name, create_task("injection"), {})
+
+
+def test_recalibration_keeps_the_sensitivity_that_was_asked_for(predictor, minute_cohort):
+    again = predictor.recalibrate(minute_cohort, sensitivity=0.3).recalibrate(minute_cohort)
+    scores = again.score_cohort(minute_cohort)[minute_cohort.windows["label"] == 1]
+    assert (scores >= again.threshold).mean() == pytest.approx(0.3, abs=0.01)
