@@ -39,12 +39,13 @@ def check_folder(folder: str | os.PathLike[str], names: Iterable[str]) -> None:
 def check_table(path: Path, header: str) -> None:
     """Raise unless a file can be written, replacing at most a table with this very header."""
     check_folder(path.parent, ())
-    if path.exists():
+    if not os.path.lexists(path):
+        return
+    if path.is_file() and not path.is_symlink():
         with path.open("rb") as file:
-            if file.readline(len(header) + 2).strip() not in (b"", header.encode()):
-                raise FileExistsError(
-                    f"{path} holds something else; move it or choose another name"
-                )
+            if file.readline(len(header) + 2).splitlines() in ([], [header.encode()]):
+                return
+    raise FileExistsError(f"{path} holds something else; move it or choose another name")
 
 
 def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:

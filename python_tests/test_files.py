@@ -4,7 +4,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from physio_ext.files import check_folder, csv_bytes, write_files
+from physio_ext.files import check_folder, check_table, csv_bytes, write_files
 
 
 def test_earlier_outputs_are_replaced_and_other_files_kept(tmp_path):
@@ -64,3 +64,13 @@ def test_a_write_that_is_cut_short_keeps_the_earlier_run_and_can_be_repeated(tmp
     assert [(tmp_path / name).read_text() for name in new] == ["old a", "old b"]
     write_files(tmp_path, new)
     assert {name: (tmp_path / name).read_bytes() for name in new} == new
+
+
+def test_only_a_plain_file_with_the_same_header_is_a_table_to_replace(tmp_path):
+    (tmp_path / "ours").write_bytes(b"a,b\r\n1,2\r\n")
+    (tmp_path / "blank first line").write_text("\nmine")
+    (tmp_path / "link").symlink_to(tmp_path / "ours")
+    check_table(tmp_path / "ours", "a,b")
+    for name in "blank first line", "link":
+        with pytest.raises(FileExistsError, match="holds something else"):
+            check_table(tmp_path / name, "a,b")

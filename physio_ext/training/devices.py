@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import torch
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.fabric.strategies import DDPStrategy
 
 from physio_ext.training import ranks
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -28,8 +29,12 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     return torch.device("cuda", index)
 
 
-def launch(device: torch.device) -> Fabric:
-    """A Fabric on this device, with DDP under ``torchrun``."""
+def launch(device: torch.device) -> "Fabric":
+    """A Fabric on this device, with DDP under ``torchrun``. Predicting never imports it."""
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+    from lightning.fabric.strategies import DDPStrategy
+
     ranks.join()
     with _quiet():
         if ranks.world_size() == 1:

@@ -21,6 +21,7 @@ from physio_ext.cohorts.tasks import Task
 from physio_ext.io import Record
 from physio_ext.training import saved_runs
 from physio_ext.training.calibration import Calibrator
+from physio_ext.training.devices import choose_device
 from physio_ext.training.networks import Network
 from physio_ext.training.seen import Seen, joined, remember, seen_patients
 from physio_ext.training.sources import SourceWindows, Static, record_windows, static_row
@@ -179,6 +180,12 @@ class Predictor:
         """Raise unless a cohort is of this task, with the same channels, units and window."""
         saved_runs.check_same_inputs(self.task, cohort.task)
 
+    def to(self, device: str | torch.device) -> Self:
+        """Score on a device from now on."""
+        for network in self.networks:
+            network.to(choose_device(device))
+        return self
+
     def __repr__(self) -> str:
         folds = f" × {len(self.networks)}" if len(self.networks) > 1 else ""
         return f"Predictor({self.name}{folds}: {self.task})"
@@ -241,12 +248,6 @@ class Predictor:
                 f"{self.name} gave a score that is not finite; check the channels' units"
             )
         return outputs
-
-    def to(self, device: str | torch.device) -> Self:
-        """Score on a device from now on."""
-        for network in self.networks:
-            network.to(device)
-        return self
 
 
 def _table(times: np.ndarray, scores: np.ndarray, keys: list[Any] | None = None) -> pd.DataFrame:

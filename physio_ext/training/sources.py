@@ -11,6 +11,7 @@ from physio_ext.cohorts import STATIC
 from physio_ext.cohorts.cleaning import UnsuitableError, find
 from physio_ext.cohorts.clinical import Tables, join
 from physio_ext.cohorts.extraction import needs_of
+from physio_ext.cohorts.inputs import Source
 from physio_ext.cohorts.live import LiveWindows, Windows
 from physio_ext.cohorts.recordings import Sources, find_recordings
 from physio_ext.cohorts.tasks import Task
@@ -19,6 +20,7 @@ from physio_ext.io.clinical.demographics import PLAUSIBLE_STATIC
 
 #: Any of age (years), male (1 or 0), height (cm) and weight (kg).
 Static = Mapping[str, float]
+_TOO_SHORT = "it ends before the first prediction time"
 
 
 def static_row(static: Static | None) -> np.ndarray:
@@ -41,21 +43,30 @@ def record_windows(
     found = {source: find(record, source) for source in task.inputs.sources}
     signals = {source: signal for source, signal in found.items() if signal is not None}
     live = LiveWindows(task, {s.name: signal.rate for s, signal in signals.items()}, origin)
+    for channel in task.inputs.channels:
+        _check_plausible(
+            {each: signals[each].values for each in channel.sources if each in signals}
+        )
     for source, signal in signals.items():
-        values = signal.values
-        # A stuck or dead line is a gap. Values that vary and are never plausible have another unit.
-        if source.low is not None and source.high is not None and len(values):
-            never = not ((values >= source.low) & (values <= source.high)).any()
-            if never and np.fmax.reduce(values) > np.fmin.reduce(values):
-                raise UnsuitableError(
-                    f"{source.name} is implausible",
-                    f"{source.name} is never within {source.low:g} to {source.high:g}; "
-                    f"it must be in {source.unit}",
-                )
-        live.add(source.name, values, None if signal.rate else signal.times)
+        live.add(source.name, signal.values, None if signal.rate else signal.times)
     live.end()
     live.check_reach(live.latest)
     return _told(live, most, record.name)
+
+
+def _check_plausible(readings: Mapping[Source, np.ndarray]) -> None:
+    """Raise if one channel's sources have nothing to give, and one seems to have another unit."""
+    known = {source: values[values == values] for source, values in readings.items()}
+    if not all(source.outside(values).all() for source, values in known.items()):
+        return
+    for source, values in known.items():
+        # A stuck or dead line is a gap, but one that varies is being measured.
+        if source.low is not None and source.high is not None and (values != values[:1]).any():
+            raise UnsuitableError(
+                f"{source.name} is implausible",
+                f"{source.name} is never within {source.low:g} to {source.high:g}; "
+                f"it must be in {source.unit}",
+            )
 
 
 def _told(live: LiveWindows, most: int, name: str) -> Iterator[Windows]:
@@ -63,8 +74,8 @@ def _told(live: LiveWindows, most: int, name: str) -> Iterator[Windows]:
     for windows in live.due(most):
         is_empty = False
         yield windows
-    if is_empty and live.unusable:
-        reason = live.unusable.most_common(1)[0][0]
+    if is_empty:
+        reason = max(live.unusable, key=live.unusable.__getitem__, default=_TOO_SHORT)
         warnings.warn(f"record {name!r} has no usable window: {reason}", stacklevel=4)
 
 

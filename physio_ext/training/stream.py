@@ -91,6 +91,11 @@ class Stream:
             self._live.end()
         return self.predictor.score_stream(self)
 
+    @property
+    def unusable(self) -> dict[str, int]:
+        """How many prediction times have gone without a score, by the reason."""
+        return dict(self._live.unusable) if self._live else {}
+
     def due(self, most: int) -> Iterator[Windows]:
         """The windows that are ready to be scored."""
         return self._live.due(most) if self._live else iter(())

@@ -17,7 +17,7 @@ from physio_ext.training.calibration import Calibrator
 from physio_ext.training.names import LABELS
 from physio_ext.training.networks import create_network
 from physio_ext.training.seen import joined
-from small_cohorts import minutes, patients
+from small_cohorts import minutes, patients, wandering
 from small_runs import bedside, small
 
 
@@ -265,3 +265,22 @@ def test_recalibration_keeps_the_sensitivity_that_was_asked_for(predictor, minut
     again = predictor.recalibrate(minute_cohort, sensitivity=0.3).recalibrate(minute_cohort)
     scores = again.score_cohort(minute_cohort)[minute_cohort.windows["label"] == 1]
     assert (scores >= again.threshold).mean() == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_fallback_stands_in_for_a_line_that_is_never_plausible(build):
+    record = minutes(map=wandering(40, level=10), nibp_map=wandering(40))
+    outcomes = pd.DataFrame({"record": ["a", "b"], "died": [0, 1]})
+    options = {"channels": "map:nibp_map", "window": "30min", "outcomes": outcomes}
+    cohort = build("mortality", [record, minutes("b", map=wandering(40))], **options)
+    predictor = untrained(small(30), cohort)
+    assert_allclose(predictor.predict(record)["score"], predictor.score_cohort(cohort)[:1])
+
+
+def test_what_gets_no_score_says_why(predictor):
+    with pytest.warns(UserWarning, match="ends before the first prediction time"):
+        assert predictor.predict(minutes(map=wandering(9), hr=wandering(9))).empty
+    stream = predictor.stream()
+    assert stream.push({"map": wandering(31) / 7.5, "hr": wandering(31)}).empty
+    assert stream.unusable == {"map in under 24 of 30 samples": 2}
+    with pytest.raises(ValueError, match="device must be"):
+        predictor.to("gpu")
