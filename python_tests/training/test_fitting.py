@@ -298,3 +298,10 @@ def test_progress_is_a_bar_on_a_terminal(capsys, monkeypatch):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit(dropout_net(), **{"train": TRAIN, "validation": VALIDATION} | arguments)
+
+
+def test_the_generators_are_put_back_after_an_error():
+    before = torch.get_rng_state()
+    with pytest.raises(KeyboardInterrupt), px.training.seeded(12345):
+        raise KeyboardInterrupt
+    assert torch.equal(torch.get_rng_state(), before)
