@@ -65,7 +65,7 @@ class Scored:
             if getattr(self, name) not in allowed:
                 raise ValueError(f"{name} must be one of {allowed}, got {getattr(self, name)!r}")
         self.windows = _with_columns(
-            "windows", self.windows, ("record", "patient", "time", "label"), fold=0, map=np.nan
+            "windows", self.windows, ("record", "patient", "time", "label"), fold=1, map=np.nan
         ).reset_index(drop=True)
         self.records = _with_columns(
             "records", self.records, ("patient", "duration", "split"), **_OPTIONAL

@@ -1,6 +1,7 @@
 """The order of the report's page, and the words that explain each part."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from physio_ext.evaluation import charts, tables
@@ -20,6 +21,7 @@ _COLOURS = "Green is clearly better than the baseline and red clearly worse."
 def sections(scored: Scored, metrics: dict[str, Any]) -> Iterator[Section]:
     """What a reader needs first comes first."""
     overview, *rest = (_regression if scored.is_regression else _classification)(scored, metrics)
+    overview = replace(overview, footnotes=[*overview.footnotes, *_hollow_baselines(scored)])
     yield from (overview, *scored.sections, *rest)
     title = MEASURES[next(iter(metrics["best_baseline"]))].title
     if metrics["subgroups"]:
@@ -36,6 +38,15 @@ def sections(scored: Scored, metrics: dict[str, Any]) -> Iterator[Section]:
     for heading, caption, figure in scored.figures:
         yield Section(heading, [caption], png=png_bytes(figure))
     yield from _details(scored, metrics, title)
+
+
+def _hollow_baselines(scored: Scored) -> Iterator[str]:
+    """Beating a baseline that mostly lacks its input shows little."""
+    for column, name in ("map", "Current MAP"), ("cuff", "Cuff pressure"):
+        if column in scored.windows and any(label.startswith(name) for label in scored.baselines):
+            share = scored.windows[column].notna().mean()
+            if share < 0.5:
+                yield f"{name} is known in only {share:.0%} of the windows, so it is a weak rival."
 
 
 def _classification(scored: Scored, metrics: dict[str, Any]) -> Iterator[Section]:

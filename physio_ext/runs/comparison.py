@@ -64,7 +64,7 @@ def compare(
         scores[label] = _pooled(folds)
     names = ["test"] * 3 if is_external else ["training", "validation", "test"]
     parts: list[tuple[str, Cohort]] = list(zip(names, splits[0], strict=True))
-    windows = [test.windows.assign(fold=0 if is_external else k) for k, test in enumerate(tests)]
+    windows = [test.windows.assign(fold=1 if is_external else k) for k, test in enumerate(tests, 1)]
     return Scored(
         task=task.name,
         protocol=task.protocol,

@@ -6,6 +6,7 @@ the predictor of all folds last.
 
 import dis
 import hashlib
+import inspect
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +14,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 from rich.console import Console
@@ -150,13 +150,20 @@ def plan_of(model: str, splits: Sequence[Split]) -> dict[str, Any]:
 def _described(module: nn.Module) -> str:
     """Its layers and its own `forward`s. Not its weights, since a rerun script draws others."""
     steps = [
-        (step.opname, step.argval)
+        _steps(inspect.unwrap(kind.forward))
         for kind in map(type, module.modules())
         if not kind.__module__.startswith(("torch.", "physio_ext."))
-        for step in dis.get_instructions(kind.forward)
-        if not isinstance(step.argval, CodeType | frozenset)  # They print differently each time.
     ]
     return f"{module!r} {_digest(repr(steps).encode())}"
+
+
+def _steps(code: Any) -> list[Any]:
+    """A function's instructions, which comments and its place in a file do not change."""
+    return [
+        (step.opname, _steps(step.argval) if inspect.iscode(step.argval) else step.argval)
+        for step in dis.get_instructions(code)
+        if not isinstance(step.argval, frozenset)  # Its order differs between processes.
+    ]
 
 
 def say(progress: bool, text: str) -> None:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import roc_auc_score
 
 from physio_ext.evaluation import OUTPUTS, Scores, make_report, replay_alarms
+from physio_ext.evaluation.sections import sections
 from report_cases import simulated_scores
 
 
@@ -197,3 +198,11 @@ def test_names_stay_text():
 def test_bad_input_is_named(scored, change, message):
     with pytest.raises(ValueError, match=message):
         replace(scored, **change(scored))
+
+
+def test_a_baseline_that_mostly_lacks_its_input_is_marked():
+    scored = small(10, 100)
+    scored.baselines = {"Current MAP": next(iter(scored.baselines.values()))}
+    scored.windows.loc[len(scored.windows) // 10 :, "map"] = np.nan
+    overview = next(sections(scored, make_report(scored).metrics))
+    assert "Current MAP is known in only 10% of the windows" in overview.footnotes[-1]

@@ -59,6 +59,7 @@ def test_folds_test_everyone_once_and_combine(minute_cohort, tmp_path, no_report
     run = px.train(minute_cohort, module, tmp_path, folds=2, max_epochs=2)
     assert torch.equal(module.dense.weight, before)
     assert len(run.report.predictions.drop_duplicates(["record", "time"])) == len(minute_cohort)
+    assert set(run.report.predictions["fold"]) == {1, 2}
     folds = [px.Predictor.load(tmp_path / f"fold-{k}", module=module) for k in (1, 2)]
     logits = [torch.tensor(fold.score_cohort(minute_cohort)).logit() for fold in folds]
     whole = px.Predictor.load(tmp_path, module=module)

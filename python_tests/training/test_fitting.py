@@ -302,6 +302,6 @@ def test_bad_arguments_are_named(arguments, message):
 
 def test_the_generators_are_put_back_after_an_error():
     before = torch.get_rng_state()
-    with pytest.raises(KeyboardInterrupt), px.training.seeded(12345):
+    with pytest.raises(KeyboardInterrupt), seeded(12345):
         raise KeyboardInterrupt
     assert torch.equal(torch.get_rng_state(), before)

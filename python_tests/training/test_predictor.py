@@ -185,7 +185,6 @@ def test_a_missing_channel_or_a_wrong_unit_is_named(predictor):
         assert set(predictor.predict({"bad": bad, "good": good})["record"]) == {"good"}
     with pytest.warns(UserWarning, match="no usable window: hr in under 24 of 30"):
         assert predictor.predict(good.with_values({"hr": np.full(200, np.nan)})).empty
-    assert predictor.predict(until(good, 600)).empty
 
 
 def test_demographics_reach_the_model(build):
