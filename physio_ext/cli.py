@@ -163,7 +163,9 @@ def recalibrate(
     from physio_ext.models.storage import MANIFEST
     from physio_ext.training.predictor import Predictor
 
-    check_folder(out, [MANIFEST])
+    check_folder(out, ())
+    if (out / MANIFEST).exists():
+        raise FileExistsError(f"{out} holds a {MANIFEST} already; choose another folder")
     Predictor.load(run).recalibrate(Cohort(cohort), sensitivity=sensitivity).save(out)
     typer.echo(f"Run: {out}")
 
@@ -325,5 +327,6 @@ def _show_report(report: "Report | None", out: Path) -> None:
 
 def _show_study(result: "Result", out: Path) -> None:
     if result.report is not None:
-        show_table(result.readable, result.report.scored.description)
+        show_table(result.readable, result.title)
+        typer.echo(result.report.scored.description)
     _show_report(result.report, out)

@@ -120,9 +120,10 @@ def _agreement(model: str, found: dict[str, Estimate]) -> list[str]:
     value, interval = written("percentage_error", error)
     interval = interval and f" (95% interval {interval})"
     side = "within" if error["value"] <= 0.3 else "above"
+    doubt = interval and (error["low"] or 0) <= 0.3 < (error["high"] or 0)
     return [
         f"The percentage error of {model} is {value}{interval}, {side} the conventional limit of "
-        "30% for agreement with a reference."
+        f"30% for agreement with a reference{', though not clearly so' if doubt else ''}."
     ]
 
 

@@ -199,9 +199,12 @@ def make_splits(
 
 
 def verify(splits: Sequence[Split]) -> None:
-    """Raise if the cohort is damaged, or a part that is fitted on has one outcome only."""
+    """Raise if the parts are damaged or unlike, or one that is fitted on has a single outcome."""
     for part in splits[0]:
         part.verify()
+    if len({(part.task.name, part.inputs) for part in splits[0]}) > 1:
+        tasks = "; ".join(dict.fromkeys(str(part.task) for part in splits[0]))
+        raise ValueError(f"a split's parts must have one task and the same inputs, got: {tasks}")
     for split in () if splits[0].train.task.is_regression else splits:
         for name, part in ("training", split.train), ("validation", split.validation):
             if len(labels := part.windows["label"].unique()) < 2:

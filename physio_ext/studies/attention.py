@@ -45,7 +45,7 @@ def run(
         grid: The transformer's sizes, each tried once. With None it keeps its default size.
         options: `repeats` (5), and those of `px.train` but `folds`.
     """
-    study = Study(cohort, out, _SHARES, **options)
+    study = Study("Which attention?", cohort, out, _SHARES, **options)
     entries = _entries(ATTENTION_NAMES if models is None else models, fractions)
     sizes = _sizes(grid) if grid and _TRANSFORMER in entries else []
     check_folder(study.out, ["grid.csv"] * bool(sizes))
@@ -75,9 +75,7 @@ def run(
     if study.task.is_regression:
         method += " A constant can reach that mark."
     figure = _figure(study, runs, measure, f"Seconds to {mark}")
-    return study.conclude(
-        "Which attention?", method, runs, figure, [best], {f"Seconds to {mark}": times}
-    )
+    return study.conclude(method, runs, figure, [best], {f"Seconds to {mark}": times})
 
 
 def _entries(models: Any, fractions: Sequence[float]) -> list[Entry]:

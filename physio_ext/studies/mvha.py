@@ -23,7 +23,7 @@ def run(cohort: Cohort | Split | PathLike, out: PathLike, **options: Any) -> Res
     Args:
         options: `repeats` (5), and those of `px.train` but `folds`.
     """
-    study = Study(cohort, out, _SHARES, **options)
+    study = Study("MVHA against its five baselines", cohort, out, _SHARES, **options)
     entries = [Entry(label, name) for name, label in MVHA_NAMES.items()]
     study.check(entries)
     rows = [study.measure(entry, k)[0] for entry in entries for k in range(study.repeats)]
@@ -38,4 +38,4 @@ def run(cohort: Cohort | Split | PathLike, out: PathLike, **options: Any) -> Res
         ax.set_title(MEASURES[name].title)
     method = "Accuracy and F1 are at each run's threshold, which validation patients set."
     method = "" if study.task.is_regression else method
-    return study.conclude("MVHA against its five baselines", method, runs, figure, entries[::-1])
+    return study.conclude(method, runs, figure, entries[::-1])

@@ -23,7 +23,7 @@ from physio_ext.evaluation.plots import png_bytes
 from physio_ext.files import check_folder, csv_bytes, write_files
 from physio_ext.runs.commands import PathLike, is_shown, make_splits, provenance, verify
 from physio_ext.runs.comparison import baseline_scores, compare
-from physio_ext.runs.jobs import Job, check_no_run
+from physio_ext.runs.jobs import Job, adopt_plan, check_plan, plan_of
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.predictor import Predictor
@@ -48,6 +48,7 @@ class Entry:
 class Result:
     """A study's outputs. Under `torchrun`, only the first rank has the report."""
 
+    title: str
     table: pd.DataFrame  #: one row a network: the mean and SD of each measure over its repeats
     runs: pd.DataFrame  #: one row a repeat
     readable: pd.DataFrame  #: `table` as text
@@ -60,6 +61,7 @@ class Study:
 
     def __init__(
         self,
+        title: str,
         cohort: Cohort | Split | PathLike,
         out: PathLike,
         shares: Mapping[str, float],
@@ -87,7 +89,8 @@ class Study:
         given = {name: value for name, value in options.items() if value is not None}
         self._options = {"extras": False, "average": 0.0} | given  # The papers have neither.
         check_folder(self.out, OUTPUTS)
-        check_no_run(self.out)
+        self._title, self._plan = title, plan_of(title, self.splits)
+        check_plan(self.out, self._plan, overwrite)
         verify(self.splits)
 
     def check(self, entries: Iterable[Entry], repeats: int | None = None) -> None:
@@ -98,6 +101,7 @@ class Study:
 
     def predictor(self, entry: Entry, repeat: int = 0) -> Predictor:
         """Trained now, or found in the folder."""
+        adopt_plan(self.out, self._plan)
         return self._job(entry, repeat).run(
             self._device, self._shown, f"{entry.label}, repeat {repeat + 1}"
         )[0]
@@ -122,7 +126,6 @@ class Study:
 
     def conclude(
         self,
-        title: str,
         method: str,
         runs: pd.DataFrame,
         figure: Figure,
@@ -142,7 +145,7 @@ class Study:
         table = table.reset_index()
         models = {entry.label: [self.predictor(entry)] for entry in reported}
         if ranks.rank() != 0:
-            return Result(table, runs, readable, figure, None)
+            return Result(self._title, table, runs, readable, figure, None)
 
         picture, device = png_bytes(figure), choose_device(self._device)
         method += (
@@ -154,14 +157,15 @@ class Study:
             models,
             baseline_scores(self.splits, self.seed, self._options.get("sensitivity")),
             device,
-            sections=[Section(title, [method], readable, picture)],
+            sections=[Section(self._title, [method], readable, picture)],
             provenance=provenance(models, device),
         )
+        scored.description += ". The verdict is of each network's first training."
         report = make_report(scored, seed=self.seed)
         tables = {"table.csv": table, "runs.csv": runs}
         files = {name: csv_bytes(each.assign(**self.marks)) for name, each in tables.items()}
         write_files(self.out, report.files() | files | {"figure.png": picture})
-        return Result(table, runs, readable, figure, report)
+        return Result(self._title, table, runs, readable, figure, report)
 
     def new_figure(self, width: float, height: float) -> Figure:
         figure = Figure(figsize=(width, height), layout="constrained")

@@ -53,6 +53,8 @@ class Recipe:
         given = {key: value for key, value in options.items() if value is not None}
         if unknown := given.keys() - {each.name for each in fields(cls)}:
             raise TypeError(f"training has no option {min(unknown)!r}")
+        if task.is_regression and "sensitivity" in given:
+            raise ValueError(f"sensitivity is for an alarm's threshold, and {task.name} has none")
         paper: dict[str, Any] = {}
         if name in ATTENTION_NAMES:
             paper = {"decay_every": 20, "patience": 15}  # Long enough to reach the lower rate.

@@ -208,3 +208,10 @@ def test_a_changed_module_does_not_get_the_old_ones_weights(minute_cohort, tmp_p
     run.predictor.recalibrate(minute_cohort).save(tmp_path)
     with pytest.raises(FileExistsError, match="was recalibrated"):
         px.train(minute_cohort, first, tmp_path, max_epochs=1)
+
+
+def test_a_split_of_unlike_cohorts_is_refused_before_training(minute_cohort, build):
+    train, validation, test = minute_cohort.split()
+    other = build("hypotension", patients(16), channels="map").select(test.records["patient"])
+    with pytest.raises(ValueError, match="one task and the same inputs"):
+        px.train(px.cohorts.Split(train, validation, other), "mvha")

@@ -21,6 +21,9 @@ def test_mvha_meets_its_five_baselines(minute_cohort, tmp_path):
     assert table["accuracy"].iloc[-1] == accuracy_score(labels, scores >= predictor.threshold)
     assert "MVHA against its five baselines" in result.report.html
     assert "nan" not in result.readable.to_string().lower()
+    for other in attention.run, lambda cohort, out: px.train(cohort, "cnn", out):
+        with pytest.raises(FileExistsError, match="differs in model"):
+            other(minute_cohort, tmp_path)
 
 
 def test_the_attention_study_chooses_on_validation_and_resumes(
