@@ -73,7 +73,7 @@ def test_train_evaluate_recalibrate_and_predict(minute_cohort, build):
     other = build("hypotension", patients(6, seed=1), channels="hr,map").folder
     assert "give --new-patients" in invoke(f"evaluate run {other} --out there").stderr
     assert invoke(f"recalibrate run {other} --out local").exit_code == 0
-    assert "not an unchanged output" in invoke(f"recalibrate local {other} --out run").stderr
+    assert "holds a model.json already" in invoke(f"recalibrate local {other} --out run").stderr
 
     rows = {"record": "=1+1", "time": 60 * np.arange(40), "MAP": 80 + np.arange(40) % 3}
     pd.DataFrame(rows).to_csv("bed.csv", index=False)

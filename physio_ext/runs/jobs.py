@@ -150,9 +150,9 @@ def plan_of(model: str, splits: Sequence[Split]) -> dict[str, Any]:
 def _described(module: nn.Module) -> str:
     """Its layers and its own `forward`s. Not its weights, since a rerun script draws others."""
     steps = [
-        _steps(inspect.unwrap(kind.forward))
-        for kind in map(type, module.modules())
-        if not kind.__module__.startswith(("torch.", "physio_ext."))
+        _steps(inspect.unwrap(type(layer).forward))
+        for layer in module.modules()
+        if not type(layer).__module__.startswith(("torch.", "physio_ext."))
     ]
     return f"{module!r} {_digest(repr(steps).encode())}"
 

@@ -5,7 +5,6 @@ All runs have one split, so repeats differ only in their initial weights and bat
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +74,7 @@ class Study:
         progress: bool | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(repeats, Integral) or int(repeats) < 1:
+        if not isinstance(repeats, int | np.integer) or repeats < 1:
             raise ValueError(f"repeats must be at least 1, got {repeats!r}")
         if not isinstance(cohort, Split):
             test = shares["test"] if test is None else test
@@ -87,7 +86,8 @@ class Study:
         self.out, self.repeats, self.seed = Path(out).expanduser(), repeats, seed
         self._device, self._overwrite, self._shown = device, overwrite, is_shown(progress)
         given = {name: value for name, value in options.items() if value is not None}
-        self._options = {"extras": False, "average": 0.0} | given  # The papers have neither.
+        # The papers have neither.
+        self._options: dict[str, Any] = {"extras": False, "average": 0.0} | given
         check_folder(self.out, OUTPUTS)
         self._title, self._plan = title, plan_of(title, self.splits)
         check_plan(self.out, self._plan, overwrite)
