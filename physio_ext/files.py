@@ -39,12 +39,13 @@ def check_folder(folder: str | os.PathLike[str], names: Iterable[str]) -> None:
 def check_table(path: Path, header: str) -> None:
     """Raise unless a file can be written, replacing at most a table with this very header."""
     check_folder(path.parent, ())
-    if path.exists():
+    if not os.path.lexists(path):
+        return
+    if path.is_file() and not path.is_symlink():
         with path.open("rb") as file:
-            if file.readline(len(header) + 2).strip() not in (b"", header.encode()):
-                raise FileExistsError(
-                    f"{path} holds something else; move it or choose another name"
-                )
+            if file.readline(len(header) + 2).splitlines() in ([], [header.encode()]):
+                return
+    raise FileExistsError(f"{path} holds something else; move it or choose another name")
 
 
 def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
@@ -61,6 +62,14 @@ def write_files(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> N
             Path(staging, name).write_bytes(content)
         for name in files:
             Path(staging, name).replace(folder / name)
+
+
+def remove_files(folder: Path, names: Iterable[str]) -> None:
+    """Remove those of these files that are unchanged outputs of ``write_files``."""
+    written = _read_manifest(folder)
+    for name in names:
+        if (path := folder / name).is_file() and _entry(name, path.read_bytes()) in written:
+            path.unlink()
 
 
 def write_whole(path: Path, content: bytes) -> None:

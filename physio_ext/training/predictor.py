@@ -21,11 +21,13 @@ from physio_ext.cohorts.tasks import Task
 from physio_ext.io import Record
 from physio_ext.training import saved_runs
 from physio_ext.training.calibration import Calibrator
+from physio_ext.training.devices import choose_device
 from physio_ext.training.networks import Network
-from physio_ext.training.seen import Seen, remember, seen_patients
+from physio_ext.training.seen import Seen, joined, remember, seen_patients
 from physio_ext.training.sources import SourceWindows, Static, record_windows, static_row
 from physio_ext.training.stream import Stream
 
+RECALIBRATED = "recalibrated on"
 _SAMPLES_A_BATCH = 2**16
 _COLUMNS = pd.Index(["time", "score"])
 Key = TypeVar("Key")
@@ -68,7 +70,7 @@ class Predictor:
         ]
         cuts = [fold.threshold for fold in folds if fold.threshold is not None]
         calibrator = Calibrator(threshold=float(expit(logit(cuts).mean())) if cuts else None)
-        seen = remember((), earlier=[fold.seen for fold in folds])
+        seen = joined(*(fold.seen for fold in folds))
         return cls(folds[0].task, networks, calibrator, seen, provenance)
 
     @property
@@ -150,37 +152,43 @@ class Predictor:
     def recalibrate(self, cohort: Cohort, *, sensitivity: float | None = None) -> Self:
         """A copy with the calibrator and threshold fitted on another site's cohort.
 
-        Those patients then count as seen, so `px.evaluate` leaves them out.
+        Those patients then count as seen, so `px.evaluate` leaves them out. Without a
+        `sensitivity`, the threshold is chosen as the run's was.
         """
         cohort.verify()
+        options = dict(self.provenance.get("options", {}))
+        if sensitivity is not None:
+            options["sensitivity"] = float(sensitivity)
         outputs, labels = self.outputs(cohort), cohort.windows["label"].to_numpy()
         if self.task.is_regression:
             calibrator = Calibrator.of_values(outputs, labels)
         else:
-            calibrator = Calibrator.of_logits(outputs, labels, sensitivity)
+            calibrator = Calibrator.of_logits(outputs, labels, options.get("sensitivity"))
         return replace(
             self,
             task=replace(cohort.task, inputs=self.task.inputs),
             calibrator=calibrator,
-            seen=remember(self._sources, cohort, earlier=[self.seen]),
-            provenance={**self.provenance, "recalibrated on": repr(cohort)},
+            seen=joined(self.seen, remember(self.task.inputs, cohort)),
+            provenance={**self.provenance, "options": options, RECALIBRATED: repr(cohort)},
         )
 
     def seen_in(self, cohort: Cohort, *, by_id: bool = True) -> set[str]:
         """The cohort's patients on whom anything of this predictor was fitted."""
-        return seen_patients(self.seen, self._sources, cohort, by_id=by_id)
+        return seen_patients(self.seen, self.task.inputs, cohort, by_id=by_id)
 
     def check_cohort(self, cohort: Cohort) -> None:
         """Raise unless a cohort is of this task, with the same channels, units and window."""
         saved_runs.check_same_inputs(self.task, cohort.task)
 
+    def to(self, device: str | torch.device) -> Self:
+        """Score on a device from now on."""
+        for network in self.networks:
+            network.to(choose_device(device))
+        return self
+
     def __repr__(self) -> str:
         folds = f" × {len(self.networks)}" if len(self.networks) > 1 else ""
         return f"Predictor({self.name}{folds}: {self.task})"
-
-    @property
-    def _sources(self) -> list[str]:
-        return list(self.task.inputs.lengths)
 
     @property
     def _batch_size(self) -> int:
@@ -240,12 +248,6 @@ class Predictor:
                 f"{self.name} gave a score that is not finite; check the channels' units"
             )
         return outputs
-
-    def to(self, device: str | torch.device) -> Self:
-        """Score on a device from now on."""
-        for network in self.networks:
-            network.to(device)
-        return self
 
 
 def _table(times: np.ndarray, scores: np.ndarray, keys: list[Any] | None = None) -> pd.DataFrame:

@@ -41,6 +41,8 @@ class Recipe:
             object.__setattr__(self, name, int(value))
         if not 0 < self.learning_rate < math.inf:
             raise ValueError(f"learning_rate must be positive, got {self.learning_rate}")
+        if not 0 <= self.average < 1:
+            raise ValueError(f"average must be at least 0 and below 1, got {self.average}")
         if self.optimizer not in ("adam", "rmsprop"):
             raise ValueError(f"optimizer must be 'adam' or 'rmsprop', got {self.optimizer!r}")
         check_sensitivity(self.sensitivity)
@@ -51,6 +53,8 @@ class Recipe:
         given = {key: value for key, value in options.items() if value is not None}
         if unknown := given.keys() - {each.name for each in fields(cls)}:
             raise TypeError(f"training has no option {min(unknown)!r}")
+        if task.is_regression and "sensitivity" in given:
+            raise ValueError(f"sensitivity is for an alarm's threshold, and {task.name} has none")
         paper: dict[str, Any] = {}
         if name in ATTENTION_NAMES:
             paper = {"decay_every": 20, "patience": 15}  # Long enough to reach the lower rate.

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import physio_ext as px
-from small_cohorts import minutes, patients
+from small_cohorts import minutes, patients, wandering
 from small_runs import small
 
 
@@ -21,7 +21,8 @@ def test_another_site_is_scored_with_the_saved_calibration(minute_run, build, tm
     expected = px.Predictor.load(minute_run).score_cohort(cohort)
     np.testing.assert_allclose(table["score: ResNet-NL"], expected, atol=1e-6)
     assert report.metrics["test"]["patients"] == 8
-    assert report.metrics["baselines"]["Current MAP"]["auroc"]["value"] > 0.7
+    by_map = px.evaluation.auroc(cohort.windows["label"], -cohort.windows["map"])
+    assert report.metrics["baselines"]["Current MAP"]["auroc"]["value"] == pytest.approx(by_map)
 
 
 def test_training_recordings_are_left_out_under_any_name_and_protocol(minute_run, build):
@@ -57,3 +58,14 @@ def test_a_cohort_that_will_not_do_is_an_error(minute_run, build, options, messa
     cohort = build("hypotension", renamed(patients(2, seed=1)), **options)
     with pytest.raises(ValueError, match=message):
         px.evaluate(minute_run, cohort)
+
+
+def test_a_training_patient_with_only_the_fallback_channel_is_known_again(build):
+    cuffs = [minutes(f"c{k}", nibp_map=wandering(40, k)) for k in range(15)]
+    flat = [minutes(f"f{k}", nibp_map=np.full(40, 70.0 + k)) for k in range(5)]
+    outcomes = pd.DataFrame({"record": [each.name for each in cuffs + flat], "died": [0, 1] * 10})
+    options = {"channels": "map:nibp_map", "window": "30min", "outcomes": outcomes}
+    cohort = build("mortality", cuffs + flat, **options)
+    predictor = px.train(cohort, small(30), max_epochs=1).predictor
+    tested = set(cohort.split().test.records["patient"])
+    assert predictor.seen_in(cohort) == set(cohort.records["patient"]) - tested

@@ -16,8 +16,8 @@ from physio_ext.training import stream as streams
 from physio_ext.training.calibration import Calibrator
 from physio_ext.training.names import LABELS
 from physio_ext.training.networks import create_network
-from physio_ext.training.seen import remember
-from small_cohorts import minutes, patients
+from physio_ext.training.seen import joined
+from small_cohorts import minutes, patients, wandering
 from small_runs import bedside, small
 
 
@@ -25,7 +25,7 @@ def untrained(model, cohort, **settings):
     with px.training.seeded(0):
         network = create_network(model, cohort.task, settings)
     network.scaler.fit(cohort)
-    return px.Predictor(cohort.task, [network.eval()], Calibrator(5, 8, 0.5), remember(()), {})
+    return px.Predictor(cohort.task, [network.eval()], Calibrator(5, 8, 0.5), joined(), {})
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +185,6 @@ def test_a_missing_channel_or_a_wrong_unit_is_named(predictor):
         assert set(predictor.predict({"bad": bad, "good": good})["record"]) == {"good"}
     with pytest.warns(UserWarning, match="no usable window: hr in under 24 of 30"):
         assert predictor.predict(good.with_values({"hr": np.full(200, np.nan)})).empty
-    assert predictor.predict(until(good, 600)).empty
 
 
 def test_demographics_reach_the_model(build):
@@ -259,3 +258,28 @@ def test_predicting_does_not_load_lightning(tmp_path):
 def test_a_model_that_cannot_take_the_channels_says_so(name, message):
     with pytest.raises(ValueError, match=message):
         create_network(name, create_task("injection"), {})
+
+
+def test_recalibration_keeps_the_sensitivity_that_was_asked_for(predictor, minute_cohort):
+    again = predictor.recalibrate(minute_cohort, sensitivity=0.3).recalibrate(minute_cohort)
+    scores = again.score_cohort(minute_cohort)[minute_cohort.windows["label"] == 1]
+    assert (scores >= again.threshold).mean() == pytest.approx(0.3, abs=0.01)
+
+
+def test_a_fallback_stands_in_for_a_line_that_is_never_plausible(build):
+    record = minutes(map=wandering(40, level=10), nibp_map=wandering(40))
+    outcomes = pd.DataFrame({"record": ["a", "b"], "died": [0, 1]})
+    options = {"channels": "map:nibp_map", "window": "30min", "outcomes": outcomes}
+    cohort = build("mortality", [record, minutes("b", map=wandering(40))], **options)
+    predictor = untrained(small(30), cohort)
+    assert_allclose(predictor.predict(record)["score"], predictor.score_cohort(cohort)[:1])
+
+
+def test_what_gets_no_score_says_why(predictor):
+    with pytest.warns(UserWarning, match="ends before the first prediction time"):
+        assert predictor.predict(minutes(map=wandering(9), hr=wandering(9))).empty
+    stream = predictor.stream()
+    assert stream.push({"map": wandering(31) / 7.5, "hr": wandering(31)}).empty
+    assert stream.unusable == {"map in under 24 of 30 samples": 2}
+    with pytest.raises(ValueError, match="device must be"):
+        predictor.to("gpu")
