@@ -70,13 +70,19 @@ class WaveResampler:
         if step.is_integer():
             return values[self._given * int(step) - taken :: int(step)]
         positions = np.arange(self._given, (taken + len(values)) / step + 1) * step
-        indices = np.floor(positions + SLACK)
-        count = np.searchsorted(indices, taken + len(values))
-        fractions, indices = (positions - indices)[:count], indices[:count].astype(np.intp) - taken
+        indices = (positions + SLACK).astype(np.intp)
+        indices = indices[: indices.searchsorted(taken + len(values))]
+        fractions = positions[: len(indices)] - indices
+        indices -= taken
         # Interpolating one sample late avoids both the next sample and the jitter of holding.
-        latest, previous = values[indices], np.concatenate([[self._previous], values])[indices]
+        latest = values.take(indices)
+        previous = np.concatenate([[self._previous], values]).take(indices)
         self._previous = values[-1]
-        return np.where(np.isnan(previous), latest, previous + fractions * (latest - previous))
+        picked = latest - previous
+        picked *= fractions
+        picked += previous
+        np.copyto(picked, latest, where=np.isnan(previous))
+        return picked
 
 
 class _LowPass:
@@ -94,8 +100,8 @@ class _LowPass:
 
     def push(self, values: np.ndarray) -> np.ndarray:
         missing = np.isnan(values)
-        if self._missed == 0 and not missing.any():
-            return self._run(values)
+        if not missing.any():
+            return self._resume(values)
         filtered = np.full(len(values), np.nan)
         valid = np.flatnonzero(~missing)
         if len(valid) == 0:
@@ -103,15 +109,20 @@ class _LowPass:
             return filtered
         self._missed += valid[0]
         for stretch in np.split(valid, np.flatnonzero(np.diff(valid) > self._step) + 1):
-            if self._missed + 1 > self._step:
-                self._state[:], self._level = 0, float(values[stretch[0]])
-            elif self._missed:
-                self._run(np.full(int(self._missed), self._last))
             bridged = np.repeat(values[stretch], np.diff(stretch, append=stretch[-1] + 1))
-            filtered[stretch] = self._run(bridged)[stretch - stretch[0]]
+            filtered[stretch] = self._resume(bridged)[stretch - stretch[0]]
             self._missed = math.inf
         self._missed = len(values) - 1 - valid[-1]
         return filtered
+
+    def _resume(self, values: np.ndarray) -> np.ndarray:
+        """Filter samples without a gap, after restarting or bridging for those just missed."""
+        if self._missed + 1 > self._step:
+            self._state[:], self._level = 0, float(values[0])
+        elif self._missed:
+            self._run(np.full(int(self._missed), self._last))
+        self._missed = 0
+        return self._run(values)
 
     def _run(self, values: np.ndarray) -> np.ndarray:
         from scipy.signal import sosfilt  # Slow to import, and numerics never need it.

@@ -15,7 +15,8 @@ from physio_ext.cohorts.durations import Duration, seconds
 from physio_ext.evaluation import OUTPUTS, Report, make_report
 from physio_ext.files import check_folder, write_files
 from physio_ext.runs.comparison import baseline_scores, compare, external_baseline_scores
-from physio_ext.runs.jobs import Job, adopt_plan, check_no_run, check_plan, plan_of, say, versions
+from physio_ext.runs.jobs import Job, say, versions
+from physio_ext.runs.plans import adopt_plan, check_no_run, check_plan, plan_of
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.names import LABELS, SVAR_CNN

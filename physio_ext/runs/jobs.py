@@ -1,12 +1,8 @@
 """Training one model on some splits, in a folder from which it can resume.
 
-The folder's `plan.json` says what is being trained. Each fold is saved when it is finished, and
-the predictor of all folds last.
+Each fold is saved when it is finished, and the predictor of all folds last.
 """
 
-import dis
-import hashlib
-import inspect
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,11 +16,17 @@ from rich.console import Console
 from torch import nn
 
 from physio_ext.cohorts import Split
-from physio_ext.evaluation import OUTPUTS
-from physio_ext.files import check_folder, remove_files, write_whole
-from physio_ext.models.storage import MANIFEST, remove_model
+from physio_ext.files import check_folder
+from physio_ext.models.storage import MANIFEST
+from physio_ext.runs.plans import (
+    adopt_plan,
+    check_plan,
+    describe_module,
+    plan_of,
+    remove_checkpoints,
+)
 from physio_ext.training import ranks
-from physio_ext.training.learning import CHECKPOINTS, learn
+from physio_ext.training.learning import learn
 from physio_ext.training.loop import DivergenceError
 from physio_ext.training.names import LABELS, SVAR_CNN, checked_name
 from physio_ext.training.networks import create_network
@@ -32,7 +34,6 @@ from physio_ext.training.predictor import RECALIBRATED, Predictor
 from physio_ext.training.recipes import Recipe
 from physio_ext.training.seeds import seeded
 
-PLAN, _FORMAT = "plan.json", "physio_ext.train 1"
 _PACKAGES = ("physio-ext", "torch", "lightning", "numpy", "scipy", "scikit-learn")
 
 
@@ -103,7 +104,7 @@ class Job:
                 raise FileExistsError(
                     f"{folder / MANIFEST} was recalibrated; move it or choose another folder"
                 )
-            _remove_checkpoints(folder)
+            remove_checkpoints(folder)
             return predictor
         train, validation, _ = self.splits[number]
         try:
@@ -117,12 +118,12 @@ class Job:
                 progress=progress,
             )
         except DivergenceError:  # Resuming would only diverge again.
-            _remove_checkpoints(folder)
+            remove_checkpoints(folder)
             raise
         predictor = replace(predictor, provenance=self._provenance | dict(predictor.provenance))
         if folder is not None and ranks.rank() == 0:
             predictor.save(folder)
-        _remove_checkpoints(folder)
+        remove_checkpoints(folder)
         say(progress, f"{title}: trained in {predictor.provenance['seconds']:,.0f} s")
         return predictor
 
@@ -137,33 +138,8 @@ class Job:
 
     @cached_property
     def _plan(self) -> dict[str, Any]:
-        model = self.model if isinstance(self.model, str) else _described(self.model)
+        model = self.model if isinstance(self.model, str) else describe_module(self.model)
         return plan_of(model, self.splits) | self._options
-
-
-def plan_of(model: str, splits: Sequence[Split]) -> dict[str, Any]:
-    parts = [[part.fingerprint for part in split] for split in splits]
-    cohort = _digest(json.dumps([splits[0].train.task.to_json(), parts]).encode())
-    return {"format": _FORMAT, "model": model, "cohort or split": cohort}
-
-
-def _described(module: nn.Module) -> str:
-    """Its layers and its own `forward`s. Not its weights, since a rerun script draws others."""
-    steps = [
-        _steps(inspect.unwrap(type(layer).forward))
-        for layer in module.modules()
-        if not type(layer).__module__.startswith(("torch.", "physio_ext."))
-    ]
-    return f"{module!r} {_digest(repr(steps).encode())}"
-
-
-def _steps(code: Any) -> list[Any]:
-    """A function's instructions, which comments and its place in a file do not change."""
-    return [
-        (step.opname, _steps(step.argval) if inspect.iscode(step.argval) else step.argval)
-        for step in dis.get_instructions(code)
-        if not isinstance(step.argval, frozenset)  # Its order differs between processes.
-    ]
 
 
 def say(progress: bool, text: str) -> None:
@@ -177,73 +153,3 @@ def versions() -> dict[str, str]:
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found
-
-
-def check_plan(folder: Path, plan: dict[str, Any], overwrite: bool) -> None:
-    """Raise if carrying out a plan in a folder would cost anything that is there."""
-    old = _read_plan(folder)
-    results = [each / name for each in _parts(folder) for name in (MANIFEST, *CHECKPOINTS)]
-    results = [path for path in results if path.exists()]
-    if results and old is None:
-        raise FileExistsError(f"{results[0]} is not from train; move it or choose another folder")
-    has_results = results or any((folder / name).exists() for name in OUTPUTS)
-    if has_results and old and old != plan and not overwrite:
-        changed = [key for key, value in plan.items() if key in old and old[key] != value]
-        raise FileExistsError(
-            f"{folder} holds a run that differs in {', '.join(changed)}; "
-            "choose another folder, or replace it with overwrite=True"
-        )
-
-
-def adopt_plan(folder: Path, plan: dict[str, Any], afresh: bool = False) -> None:
-    """Make the folder this plan's. What it holds of another plan is removed."""
-    ranks.barrier()  # Every rank has checked the folder before the first changes it.
-    if ranks.rank() == 0 and (afresh or _read_plan(folder) != plan):
-        _remove_run(folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / PLAN, json.dumps(plan, indent=2).encode())
-    ranks.barrier()
-
-
-def check_no_run(folder: Path) -> None:
-    if (folder / PLAN).exists():
-        raise FileExistsError(f"{folder} holds a run and its report; choose another folder")
-
-
-def _remove_run(folder: Path) -> None:
-    """Remove the report, models and checkpoints of an earlier plan, and nothing else."""
-    if _read_plan(folder) is None:
-        return
-    remove_files(folder, OUTPUTS)
-    for each in _parts(folder):
-        remove_model(each)
-        _remove_checkpoints(each)
-        if each != folder:
-            with suppress(OSError):
-                each.rmdir()
-    (folder / PLAN).unlink()
-
-
-def _parts(folder: Path) -> list[Path]:
-    return [folder, *folder.glob("fold-[0-9]*/")]
-
-
-def _read_plan(folder: Path) -> dict[str, Any] | None:
-    path = folder / PLAN
-    if not path.exists():
-        return None
-    with suppress(ValueError, KeyError, TypeError):
-        if (plan := json.loads(path.read_bytes()))["format"] == _FORMAT:
-            return plan
-    raise FileExistsError(f"{path} is damaged or not from train; move it or choose another folder")
-
-
-def _remove_checkpoints(folder: Path | None) -> None:
-    if folder is not None and ranks.rank() == 0:
-        for name in CHECKPOINTS:
-            for path in folder / name, *folder.glob(f".{name}.*.partial"):  # A kill leaves those.
-                path.unlink(missing_ok=True)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]

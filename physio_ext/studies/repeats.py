@@ -22,7 +22,8 @@ from physio_ext.evaluation.plots import png_bytes
 from physio_ext.files import check_folder, csv_bytes, write_files
 from physio_ext.runs.commands import PathLike, is_shown, make_splits, provenance, verify
 from physio_ext.runs.comparison import baseline_scores, compare
-from physio_ext.runs.jobs import Job, adopt_plan, check_plan, plan_of
+from physio_ext.runs.jobs import Job
+from physio_ext.runs.plans import adopt_plan, check_plan, plan_of
 from physio_ext.training import ranks
 from physio_ext.training.devices import choose_device
 from physio_ext.training.predictor import Predictor

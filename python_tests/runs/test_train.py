@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import physio_ext as px
-from physio_ext.runs import jobs
+from physio_ext.runs import plans
 from physio_ext.training.learning import learn
 from physio_ext.training.loop import Loop
 from physio_ext.training.recipes import Recipe
@@ -106,7 +106,7 @@ def test_another_run_is_replaced_only_on_request(minute_cohort, tmp_path, no_rep
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["model.json", "checkpoint.pt", jobs.PLAN, "report.html"])
+@pytest.mark.parametrize("name", ["model.json", "checkpoint.pt", plans.PLAN, "report.html"])
 def test_a_users_file_is_never_replaced(minute_cohort, tmp_path, name):
     (tmp_path / name).write_text("mine")
     with pytest.raises(FileExistsError, match=name):
