@@ -16,28 +16,32 @@ from physio_ext.evaluation.measures import written
 from physio_ext.evaluation.plots import png_bytes
 
 MODELS = "resnet-nl", "mvha", "svar-cnn"
+CHANNELS = "hr,sbp,dbp,map"
 RIVAL = "Gradient boosting"
 
 
-def rows(channels: str, folder: Path) -> list[dict[str, Any]]:
+def rows(channels: str, folder: Path, mask: bool = True) -> list[dict[str, Any]]:
     source = Path(os.environ["PHYSIO_EXT_DATA"], "challenge2009", "vitals.csv.gz")
-    cohort = px.cohorts.build("hypotension", source, folder / "cohort", channels=channels)
-    run = px.train(cohort, MODELS, folder / "run", folds=5, progress=True)
+    cohort = px.cohorts.build(
+        "hypotension", source, folder / "cohort", channels=channels, mask=mask
+    )
+    run = px.train(cohort, MODELS if mask else MODELS[0], folder / "run", folds=5, progress=True)
     metrics = run.report.metrics
-    if "," in channels:
+    if mask and "," in channels:
         picture = png_bytes(charts.discrimination(run.report.scored, metrics))
         (Path(__file__).parents[1] / "docs" / "hypotension.png").write_bytes(picture)
 
     def row(label: str) -> dict[str, Any]:
         found = (metrics["models"] | metrics["baselines"])[label]
-        cells = {"Channels": f"`{channels}`", "Model": label}
+        cells = {"Channels": f"`{channels}`" + ", `--no-mask`" * (not mask), "Model": label}
         for name in "auroc", "auprc":
             cells[name.upper()] = written(name, found[name])[0]
             cells[f"{name.upper()} less boosting's"] = ""
             if label in run.predictors:
                 difference = written(name, metrics["differences"][label][RIVAL][name], signed=True)
                 cells[f"{name.upper()} less boosting's"] = "{} ({})".format(*difference)
-        folds = (folder / "run" / label.lower()).glob("fold-*")
+        own = folder / "run" / (label.lower() if mask else "")
+        folds = own.glob("fold-*") if label in run.predictors else ()
         seconds = [px.Predictor.load(fold).provenance["seconds"] for fold in folds]
         return cells | {"Slowest fold, s": round(max(seconds)) if seconds else ""}
 
@@ -46,4 +50,5 @@ def rows(channels: str, folder: Path) -> list[dict[str, Any]]:
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    harness.record("hypotension", rows("hr,sbp,dbp,map", out / "all") + rows("map", out / "map"))
+    masked = rows(CHANNELS, out / "all") + rows("map", out / "map")
+    harness.record("hypotension", masked + rows(CHANNELS, out / "unmasked", mask=False))
