@@ -72,6 +72,16 @@ __device__ __forceinline__ Index thread_index() {
   return Index(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
+// Adjacent values, which are loaded 16 bytes at a time.
+template <class N, int kCount>
+struct alignas(16) Pack {
+  N at[kCount];
+
+  __device__ __forceinline__ static Pack load(const N* from) {
+    return *reinterpret_cast<const Pack*>(from);
+  }
+};
+
 struct Sum {
   template <class T>
   __device__ __forceinline__ T operator()(T a, T b) const {

@@ -15,16 +15,6 @@ constexpr Index kScratchBytes = 512 << 20;
 // Rows are padded to a multiple of this, for vector loads. It is also how many lanes share a row.
 constexpr int kQuad = 4;
 
-// Adjacent values, which are loaded 16 bytes at a time.
-template <class N, int kCount>
-struct alignas(16) Pack {
-  N at[kCount];
-
-  __device__ __forceinline__ static Pack load(const N* from) {
-    return *reinterpret_cast<const Pack*>(from);
-  }
-};
-
 // Scratch memory. A worker is a block, which takes one sequence after another.
 template <class T>
 struct Workspace {

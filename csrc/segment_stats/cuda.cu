@@ -15,12 +15,6 @@ constexpr int kThreads = 128;
 constexpr Index kLongestShort = 1024;  // a longer segment has a block
 constexpr int kInFlight = 4;           // loads of 16 bytes, for each thread
 
-template <class T>
-struct alignas(16) Pack {
-  static constexpr int kSize = 16 / sizeof(T);
-  T at[kSize];
-};
-
 // The threads that have one segment.
 template <class T>
 class Team {
@@ -43,14 +37,14 @@ class Team {
   // Calls visit(x) for this thread's samples, and perhaps for some NaN.
   template <class Visit>
   __device__ __forceinline__ void for_samples(Visit visit) const {
-    constexpr int kSize = Pack<T>::kSize;
+    constexpr int kSize = 16 / sizeof(T);
     const Index unaligned = -reinterpret_cast<std::uintptr_t>(samples_) / sizeof(T) % kSize;
     const Index head = stride_ == 1 ? min<Index>(unaligned, length_) : length_;
     const Index packs = (length_ - head) / kSize;
-    const auto* body = reinterpret_cast<const Pack<T>*>(samples_ + head);
+    const auto* body = reinterpret_cast<const Pack<T, kSize>*>(samples_ + head);
 #pragma unroll 1
     for (Index first = rank; first < packs; first += kInFlight * size) {
-      Pack<T> loaded[kInFlight];
+      Pack<T, kSize> loaded[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) loaded[k] = body[min<Index>(first + k * size, packs - 1)];
 #pragma unroll
