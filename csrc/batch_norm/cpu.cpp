@@ -144,17 +144,18 @@ void backward(const BatchNormProblem<T>& problem, const Positions& positions, co
     const double scale = inverse_sd(problem, c);
     problem.grad_bias(c) = sums[c];
     problem.grad_weight(c) = sums[channels + c] * scale;
-    if (!problem.training) continue;
     levels[c] = sums[c] / positions.count;
     slopes[c] = sums[channels + c] * scale * scale / positions.count;
   }
   const T *level = levels.data(), *slope = slopes.data();
+  const bool training = problem.training;
   positions.in_parallel(problem.threads, [=, &problem](Index b, Index t) PHYSIO_LAMBDA {
     T* grad_x = &problem.grad_x(b, 0, t);
     T* grad_residual = problem.grad_residual ? &problem.grad_residual(b, 0, t) : nullptr;
     read(b, t, [&](Index c, auto lanes, Vec<T> gradient, Vec<T> deviation) PHYSIO_LAMBDA {
-      lanes.store(grad_x + c,
-                  (gradient - load(level + c) - deviation * load(slope + c)) * load(gain + c));
+      const Vec<T> own =
+          training ? gradient - load(level + c) - deviation * load(slope + c) : gradient;
+      lanes.store(grad_x + c, own * load(gain + c));
       if (grad_residual) lanes.store(grad_residual + c, gradient);
     });
   });

@@ -88,6 +88,15 @@ def test_norm_keeps_a_small_wobble_on_a_large_offset(outlier, isa):
     assert_accurate(call.native, call.reference, arguments, floor=16, times=2)
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_an_evaluating_norm_has_a_finite_gradient_for_a_non_finite_input(value, isa):
+    call = norm(2, 19, 3, training=False)
+    arguments = call.arguments()
+    arguments["x"][1, 2::16, 1] = value
+    found, expected = (gradients(f, arguments)[0] for f in (call.native, call.reference))
+    torch.testing.assert_close(found, expected)
+
+
 def test_norm_refuses_to_train_on_one_value():
     call = norm(1, 3, 1)
     with pytest.raises(ValueError, match="two values a channel"):
