@@ -27,14 +27,15 @@ def conv_relu_mean(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     check_tensors(x=x, weight=weight, bias=bias)
     if uses_reference(x):
         return reference.conv_relu_mean(x, weight, bias)
-    if x.ndim == weight.ndim == 3 and x.shape[2] == weight.shape[2]:
+    # An export may have a dynamic length, which the comparison would constrain.
+    if not torch.compiler.is_exporting() and x.shape[2:] == weight.shape[2:]:
         # One position makes it a dense layer, and a plain matrix product stays with torch.
         _check(x, weight, bias)
         return torch.nn.functional.linear(x.flatten(1), weight.flatten(1), bias).relu()
     return _forward(x, weight, bias)[0]
 
 
-def _check(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[int, int, int]:
+def _check(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[int, int]:
     """Check the arguments, and return the shape of `active`."""
     batch, channels, length = check_leading("x", x, "BCL")
     filters, _, width = check_rank("weight", weight, "OCW")
@@ -44,7 +45,17 @@ def _check(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> tuple[int, 
         raise ValueError(f"weight is empty: its shape is {list(weight.shape)}")
     if width > length:
         raise ValueError(f"x has length {length}, less than weight's width {width}")
-    return batch, (length - width + _WORD) // _WORD, (filters + _WORD - 1) // _WORD * _WORD
+    # Flat, because an export would have to know whether an axis of words has size 1.
+    return batch, (length - width + _WORD) // _WORD * _padded(filters)
+
+
+def _padded(filters: int) -> int:
+    return (filters + _WORD - 1) // _WORD * _WORD
+
+
+def _words(active: Tensor, weight: Tensor) -> Tensor:
+    """`active` in the kernel's shape."""
+    return active.unflatten(1, (-1, _padded(weight.shape[0])))
 
 
 def _slices(weight: Tensor) -> int:
@@ -58,7 +69,7 @@ def _allocate(x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _compute(outputs: tuple[Tensor, Tensor], x: Tensor, weight: Tensor, bias: Tensor) -> None:
-    means, active = outputs
+    means, active = outputs[0], _words(outputs[1], weight)
     if slices := min(_slices(weight), len(x)):
         launch("conv_relu_mean", slices, x=x, weight=weight, bias=bias, means=means, active=active)
 
@@ -81,7 +92,7 @@ def _compute_gradients(
         len(grad_bias),
         x=x,
         weight=weight,
-        active=active.contiguous(),
+        active=_words(active.contiguous(), weight),
         grad_means=grad_means,
         grad_weight=grad_weight,
         grad_bias=grad_bias,
@@ -96,7 +107,8 @@ def _differentiate(
     if needed[0]:
         positions = x.shape[2] - weight.shape[2] + 1
         bits = torch.arange(_WORD, dtype=torch.int32, device=x.device)
-        passed = (active.mT[:, : len(weight), :, None] >> bits).bitwise_and_(1).flatten(2)
+        words = _words(active, weight).mT[:, : len(weight), :, None]
+        passed = (words >> bits).bitwise_and_(1).flatten(2)
         gradient = passed[..., :positions] * (grad_means / positions)[..., None]
         grad_x = torch.conv_transpose1d(gradient.to(x.dtype), weight)
     if needed[1] or needed[2]:

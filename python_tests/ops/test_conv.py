@@ -74,6 +74,20 @@ def test_opcheck_and_compile():
     )
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_takes_any_length(strict):
+    x, weight, bias = make((3, 2, 100, 5, 4)).values()
+
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            return ops.conv_relu_mean(x, weight, bias)
+
+    axes = {"x": {0: torch.export.Dim("batch"), 2: torch.export.Dim("length", min=4)}}
+    exported = torch.export.export(Layer(), (x,), dynamic_shapes=axes, strict=strict).module()
+    for length in 4, 20, 100:
+        torch.testing.assert_close(exported(x[:2, :, :length]), Layer()(x[:2, :, :length]))
+
+
 def test_results_do_not_depend_on_the_number_of_threads():
     results = []
     for count in 1, 3:
