@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from physio_ext.models.svar_cnn import SVARCNN
 from physio_ext.models.switching_var import SwitchingVAR
 from physio_ext.models.switching_var.differentiable import DifferentiableVAR
+from physio_ext.nn.sizes import check_size
 
 # A mode that is all but unused in training must not be magnified into the largest input.
 _LEAST_SCALE = 0.01
@@ -45,11 +46,10 @@ class EndToEndSVARCNN(nn.Module):
         intercepts: bool = False,
     ) -> None:
         super().__init__()
-        sizes = ("n_channels", n_channels, 1), ("order", order, 0), ("n_static", n_static, 0)
-        for name, size, least in *sizes, ("last", last, 1):
-            if size < least:
-                raise ValueError(f"{name} must be at least {least}, got {size}")
-        self.n_channels, self.n_static, self.last = n_channels, n_static, last
+        self.n_channels = check_size("n_channels", n_channels)
+        self.n_static = check_size("n_static", n_static, least=0)
+        self.last = check_size("last", last)
+        order = check_size("order", order, least=0)
         self.cnn = SVARCNN(n_modes, n_filters, min(width, last))
         self.svar = DifferentiableVAR(n_channels, n_modes, order, intercepts)
         self.centre = nn.Buffer(torch.zeros(n_modes, 1))

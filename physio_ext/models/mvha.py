@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import inf
-from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import torch
-from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
 from physio_ext import ops
@@ -14,6 +12,7 @@ from physio_ext.models.outputs import squeeze_lone
 from physio_ext.nn import FluctuantAttention, SegmentEncoder, TrendAttention
 from physio_ext.nn.lstm import lstm_outputs
 from physio_ext.nn.segment_encoder import per_layer
+from physio_ext.nn.sizes import check_size
 
 PAPER_RATES = {"ecg": 125, "hr": 1, "pulse": 1, "resp_rate": 1, "spo2": 1}
 _FASTEST_NUMERIC = 2  # Hz
@@ -109,17 +108,11 @@ class MVHA(nn.Module):
         rates = PAPER_RATES if rates is None else rates
         if not rates:
             raise ValueError("rates names no channel")
-        n_segments, n_static, n_outputs, filters, lstm_layers, lstm_units = (
-            int(check_scalar(value, name, Integral, min_val=least))
-            for name, value, least in (
-                ("n_segments", n_segments, 1),
-                ("n_static", n_static, 0),
-                ("n_outputs", n_outputs, 1),
-                ("filters", filters, 1),
-                ("lstm_layers", lstm_layers, 0),
-                ("lstm_units", lstm_units, 1),
-            )
-        )
+        n_segments, filters = check_size("n_segments", n_segments), check_size("filters", filters)
+        n_static = check_size("n_static", n_static, least=0)
+        n_outputs = check_size("n_outputs", n_outputs)
+        lstm_layers = check_size("lstm_layers", lstm_layers, least=0)
+        lstm_units = check_size("lstm_units", lstm_units)
         if not 0 < segment_seconds < inf:
             raise ValueError(f"segment_seconds must be positive, not {segment_seconds}")
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from physio_ext import ops
 from physio_ext.models.outputs import squeeze_lone
 from physio_ext.nn.initialisation import uniform
+from physio_ext.nn.sizes import check_size
 
 
 class SVARCNN(nn.Module):
@@ -34,10 +35,8 @@ class SVARCNN(nn.Module):
         self, n_modes: int = 20, n_filters: int = 12, width: int = 20, n_init: int = 1
     ) -> None:
         super().__init__()
-        sizes = {"n_modes": n_modes, "n_filters": n_filters, "width": width, "n_init": n_init}
-        for name, size in sizes.items():
-            if size < 1:
-                raise ValueError(f"{name} must be at least 1, got {size}")
+        n_modes, n_filters = check_size("n_modes", n_modes), check_size("n_filters", n_filters)
+        width, n_init = check_size("width", width), check_size("n_init", n_init)
         self.conv_weight = uniform(n_init, n_filters, n_modes, width, fan_in=n_modes * width)
         self.conv_bias = uniform(n_init, n_filters, fan_in=n_modes * width)
         self.output_weight = uniform(n_init, n_filters, fan_in=n_filters)

@@ -5,8 +5,9 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
-from physio_ext.models.waveform_network import Head, WaveformNetwork, count
+from physio_ext.models.waveform_network import Head, WaveformNetwork
 from physio_ext.nn import AttentionMap, MultiHeadSelfAttention, fusing
+from physio_ext.nn.sizes import check_size
 
 # The paper's search. Other sizes work too.
 GRID = {
@@ -55,11 +56,11 @@ class Transformer(WaveformNetwork):
         layers: int = 2,
     ) -> None:
         super().__init__(in_channels, length, n_static, n_outputs)
-        self.shortest, self.depth = 1, count("layers", layers)
+        self.shortest, self.depth = 1, check_size("layers", layers)
         if self.length < self.shortest:
             raise ValueError(f"length={length} is too short: the minimum length is {self.shortest}")
-        width = count("width", width, least=2)  # layer norm makes a lone channel constant
-        heads, feed_forward = count("heads", heads), count("feed_forward", feed_forward)
+        width = check_size("width", width, least=2)  # layer norm makes a lone channel constant
+        heads, feed_forward = check_size("heads", heads), check_size("feed_forward", feed_forward)
         modules: OrderedDict[str, nn.Module] = OrderedDict(stem=Embedding(self.in_channels, width))
         for number in range(1, self.depth + 1):
             modules[f"layer{number}"] = EncoderLayer(width, heads, feed_forward)

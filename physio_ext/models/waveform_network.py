@@ -2,15 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 
 import torch
-from sklearn.utils import check_scalar
 from torch import Tensor, nn
 
 from physio_ext.models.modes import evaluating
 from physio_ext.models.outputs import squeeze_lone
 from physio_ext.nn import CBAM, AttentionMap, NonLocal, SqueezeExcitation, fusing
+from physio_ext.nn.sizes import check_size
 
 ATTENTIONS: dict[str, Callable[[int], nn.Module]] = {
     "se": SqueezeExcitation,
@@ -37,10 +36,10 @@ class WaveformNetwork(nn.Module):
 
     def __init__(self, in_channels: int, length: int, n_static: int, n_outputs: int) -> None:
         super().__init__()
-        self.in_channels = count("in_channels", in_channels)
-        self.length = count("length", length, least=0)  # each model names its own minimum
-        self.n_static = count("n_static", n_static, least=0)
-        self.n_outputs = count("n_outputs", n_outputs)
+        self.in_channels = check_size("in_channels", in_channels)
+        self.length = check_size("length", length, least=0)  # each model names its own minimum
+        self.n_static = check_size("n_static", n_static, least=0)
+        self.n_outputs = check_size("n_outputs", n_outputs)
         self.shortest: int | None = None
 
     def forward(self, waveforms: Tensor, static: Tensor | None = None) -> Tensor:
@@ -169,7 +168,7 @@ def fitting_depth(
     """
     if depth is None:
         depth = max(1, sum(least <= length for least in shortest[:default]))
-    elif not 1 <= check_scalar(depth, "depth", Integral) <= len(shortest):
+    elif check_size("depth", depth) > len(shortest):
         raise ValueError(f"{model}'s depth must be from 1 to {len(shortest)}, not {depth}")
     if length < shortest[depth - 1]:
         raise ValueError(
@@ -204,8 +203,3 @@ def trunk(
 def check_fraction(fraction: float) -> None:
     if fraction not in FRACTIONS:
         raise ValueError(f"fraction must be one of {list(FRACTIONS)}, not {fraction!r}")
-
-
-def count(name: str, value: int, least: int = 1) -> int:
-    """A whole-number setting, checked."""
-    return int(check_scalar(value, name, Integral, min_val=least))

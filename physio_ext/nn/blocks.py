@@ -1,6 +1,5 @@
 """What the attention blocks share."""
 
-from numbers import Integral
 from typing import NamedTuple
 
 from torch import Tensor
@@ -15,12 +14,6 @@ class AttentionMap(NamedTuple):
     """[B,L]: each position's gate, or its mean weight as a key."""
     pairs: Tensor | None
     """[B,H,L,L]: for each head and query, the weights of the keys."""
-
-
-def check_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, Integral) or size < 1:
-            raise ValueError(f"{name} must be a positive integer, not {size!r}")
 
 
 def check_input(x: Tensor, channels: int) -> None:

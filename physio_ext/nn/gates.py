@@ -3,14 +3,15 @@
 from torch import Tensor, nn
 
 from physio_ext import ops
-from physio_ext.nn.blocks import AttentionMap, check_input, check_sizes
+from physio_ext.nn.blocks import AttentionMap, check_input
 from physio_ext.nn.fusing import plain_convolution, plain_parameters, runs_plainly
+from physio_ext.nn.sizes import check_size
 
 
 class _Gate(nn.Module):
     def __init__(self, channels: int, reduction: int) -> None:
         super().__init__()
-        check_sizes(channels=channels, reduction=reduction)
+        channels, reduction = check_size("channels", channels), check_size("reduction", reduction)
         self.channels = channels
         self.squeeze = nn.Linear(channels, max(channels // reduction, 1))
         self.excite = nn.Linear(self.squeeze.out_features, channels)
@@ -63,8 +64,8 @@ class CBAM(_Gate):
 
     def __init__(self, channels: int, reduction: int = 16, kernel_size: int = 7) -> None:
         super().__init__(channels, reduction)
-        if kernel_size < 1 or kernel_size % 2 == 0:
-            raise ValueError(f"kernel_size must be odd and positive, not {kernel_size}")
+        if check_size("kernel_size", kernel_size) % 2 == 0:
+            raise ValueError(f"kernel_size must be odd, not {kernel_size}")
         self.spatial = nn.Conv1d(2, 1, kernel_size, padding=kernel_size // 2)
 
     def forward(self, x: Tensor) -> Tensor:

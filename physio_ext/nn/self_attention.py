@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 
 from physio_ext import ops
-from physio_ext.nn.blocks import AttentionMap, check_input, check_sizes
+from physio_ext.nn.blocks import AttentionMap, check_input
 from physio_ext.nn.fusing import convolve, runs_plainly
+from physio_ext.nn.sizes import check_size
 
 
 class _SelfAttention(nn.Module):
@@ -51,9 +52,9 @@ class MultiHeadSelfAttention(_SelfAttention):
     """
 
     def __init__(self, channels: int, heads: int = 4, head_width: int | None = None) -> None:
-        check_sizes(channels=channels, heads=heads)
+        channels, heads = check_size("channels", channels), check_size("heads", heads)
         head_width = -(-channels // heads) if head_width is None else head_width
-        check_sizes(head_width=head_width)
+        head_width = check_size("head_width", head_width)
         super().__init__(channels, heads, head_width, head_width**-0.5)
 
 
@@ -65,7 +66,7 @@ class NonLocal(_SelfAttention):
     """
 
     def __init__(self, channels: int) -> None:
-        check_sizes(channels=channels)
+        channels = check_size("channels", channels)
         super().__init__(channels, 1, max(channels // 2, 1), 1.0)
         self.norm = nn.BatchNorm1d(channels)
         nn.init.zeros_(self.norm.weight)

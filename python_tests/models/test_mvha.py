@@ -195,7 +195,7 @@ def test_bad_input(change, error, message):
         (lambda: MVHA({"map": 1 / 60}, 150), "has 2.5 sample.*whole number"),
         (lambda: MVHA({}), "rates names no channel"),
         (lambda: MVHA({"hr": 0}), r"rates\['hr'\] must be positive"),
-        (lambda: MVHA(n_segments=0), "n_segments == 0, must be >= 1"),
+        (lambda: MVHA(n_segments=0), "n_segments must be at least 1, got 0"),
         (lambda: MVHA(strides=0), "strides must be"),
         (lambda: MVHA.variant("lstm"), "name must be one of"),
     ],

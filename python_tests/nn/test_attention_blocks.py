@@ -127,7 +127,7 @@ def test_non_local_starts_as_the_identity_and_then_follows_its_paper():
 
 @pytest.mark.parametrize("kind", BLOCKS)
 def test_bad_sizes_are_named(kind):
-    with pytest.raises(ValueError, match="channels must be a positive integer"):
+    with pytest.raises(ValueError, match="channels must be at least 1"):
         kind(0)
     with pytest.raises(ValueError, match=r"must have shape \[B,8,L\].*not \[2, 9, 8\]"):
         kind(8)(torch.zeros(2, 9, 8))
