@@ -8,7 +8,6 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
 
 # Bindings are compiled once, kernels once for each instruction set.
 file(GLOB bindings CONFIGURE_DEPENDS csrc/*/binding.cpp)
@@ -17,10 +16,19 @@ file(GLOB kernels CONFIGURE_DEPENDS csrc/*/cpu*.cpp)
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE csrc)
 target_compile_options(options INTERFACE -Wall -Wextra -ffp-contract=fast -fno-math-errno -fno-trapping-math)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(options INTERFACE OpenMP::OpenMP_CXX)
+# No vector crosses between code compiled for different instruction sets.
+target_compile_options(options INTERFACE -Wno-psabi)
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # Torch's threads are libgomp's. Clang's pragmas would bring libomp, and a second pool of threads.
+  target_compile_definitions(options INTERFACE PHYSIO_CALLS_LIBGOMP)
+  target_link_libraries(options INTERFACE -l:libgomp.so.1)
 else()
-  message(WARNING "This compiler has no OpenMP, so the kernels will run on one thread.")
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(options INTERFACE OpenMP::OpenMP_CXX)
+  else()
+    message(WARNING "This compiler has no OpenMP, so the kernels will run on one thread.")
+  endif()
 endif()
 
 # NO_EXTRAS: link-time optimisation would mix code compiled for different instruction sets.
@@ -42,7 +50,14 @@ endfunction()
 add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  option(PHYSIO_EXT_AVX512_ON_AVX2 "For tests: build the 64-byte vectors from AVX2's instructions" OFF)
+  if(PHYSIO_EXT_AVX512_ON_AVX2)
+    # Without these macros the kernels use no intrinsics, which take only 32 bytes.
+    add_instruction_set(avx512 -mavx2 -mfma -U__AVX__ -U__AVX2__)
+    target_compile_definitions(_C PRIVATE PHYSIO_AVX512_ON_AVX2)
+  else()
+    add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma)
+  endif()
 endif()
 
 set(PHYSIO_EXT_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO if nvcc is found")

@@ -4,6 +4,10 @@
 #include <algorithm>
 #include <memory>
 
+#ifdef PHYSIO_SANITIZE
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "common/view.h"
 
 namespace physio_ext {
@@ -28,6 +32,11 @@ class Buffer {
     const auto address = reinterpret_cast<std::uintptr_t>(storage_.get());
     data_ = storage_.get() + (round_up(address, kLine) - address) / sizeof(T);
     size_ = size;
+#ifdef PHYSIO_SANITIZE
+    // The slack would hide an overrun by less than a vector.
+    __asan_poison_memory_region(storage_.get(), (size + kLine / sizeof(T)) * sizeof(T));
+    __asan_unpoison_memory_region(data_, size * sizeof(T));
+#endif
   }
 
   void clear() { std::fill_n(data_, size_, T{}); }

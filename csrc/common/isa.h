@@ -13,6 +13,9 @@ enum class Isa { baseline, avx2, avx512 };
 constexpr int vector_bytes(Isa isa) { return isa == Isa::avx512 ? 64 : isa == Isa::avx2 ? 32 : 16; }
 
 inline bool is_supported(Isa isa) {
+#ifdef PHYSIO_AVX512_ON_AVX2
+  if (isa == Isa::avx512) isa = Isa::avx2;
+#endif
 #ifdef __x86_64__
   if (isa == Isa::avx2) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (isa == Isa::avx512) {

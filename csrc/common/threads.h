@@ -11,7 +11,23 @@
 
 #include "common/view.h"
 
+#ifdef PHYSIO_CALLS_LIBGOMP
+// What GCC makes of `omp parallel`.
+extern "C" void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags);
+#endif
+
 namespace physio_ext {
+
+// Calls work() on each of an OpenMP team's threads, which torch's operators share.
+template <class Work>
+void on_team([[maybe_unused]] int threads, Work work) {
+#ifdef PHYSIO_CALLS_LIBGOMP
+  GOMP_parallel([](void* data) { (*static_cast<Work*>(data))(); }, &work, threads, 0);
+#else
+#pragma omp parallel num_threads(threads)
+  work();
+#endif
+}
 
 // Runs jobs 0 to count - 1. Each thread calls make_worker() once, for its scratch memory, and then
 // worker(job) for the jobs that it takes. The first exception stops the rest and is rethrown.
@@ -31,8 +47,7 @@ void parallel_for(Index count, int threads, MakeWorker make_worker) {
   };
   if (threads > 1 && count > 1) {
     // Always the whole team: OpenMP ends and restarts threads when a team's size changes.
-#pragma omp parallel num_threads(threads)
-    work();
+    on_team(threads, work);
   } else {
     work();
   }

@@ -18,9 +18,9 @@ EMULATED = MODE not in ("", "real")
 
 
 def load_module():
-    """Put the emulated build in the place of physio_ext._C."""
-    if EMULATED:
-        spec = importlib.util.spec_from_file_location("physio_ext._C", MODE)
+    """Put the emulated build, or that named by PHYSIO_EXT_MODULE, in the place of physio_ext._C."""
+    if path := MODE if EMULATED else os.environ.get("PHYSIO_EXT_MODULE"):
+        spec = importlib.util.spec_from_file_location("physio_ext._C", path)
         sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[spec.name])
 
