@@ -39,12 +39,17 @@ void read(const py::kwargs& tensors, const char* name, View<T, kRank>& view) {
                           stride = PyUnicode_InternFromString("stride");
   const py::handle tensor = given(tensors, name);
   if (!tensor) return;
+  view.data = address_of<T>(tensor);
+  // An input from a buffer or a mapped file may start at any byte. The call keeps its copy alive.
+  if (reinterpret_cast<std::uintptr_t>(view.data) % alignof(T)) {
+    tensors[name] = tensor.attr("clone")();
+    return read(tensors, name, view);
+  }
   const py::tuple sizes = tensor.attr(shape), strides = tensor.attr(stride)();
   for (int axis = 0; axis < kRank; ++axis) {
     view.size[axis] = sizes[axis].cast<Index>();
     view.stride[axis] = strides[axis].cast<Index>();
   }
-  view.data = address_of<T>(tensor);
 }
 
 // Calls call(T{}) with the floating type of the tensor `name`.

@@ -51,6 +51,7 @@ def conv1d_norm(
     relu: bool,
 ) -> Tensor:
     """`conv1d`, then `batch_norm` with the arguments `norm`: one kernel, if only scoring."""
+    check_tensors(x=x, weight=weight)
     *vectors, training, _, eps = norm
     differentiable = torch.is_grad_enabled() and any(
         tensor is not None and tensor.requires_grad

@@ -81,6 +81,16 @@ def use_instruction_set(name: str) -> Iterator[None]:
         _width = before
 
 
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+# A fork copies OpenMP's record of the parent's threads but not the threads, so a team would hang.
+_forked = False
+os.register_at_fork(after_in_child=_note_fork)
+
+
 def launch(kernel: str, *options: Any, vector_bytes: Any = None, **tensors: Tensor | None) -> None:
     """Run a kernel on tensors whose shapes, dtypes and devices have been checked.
 
@@ -92,7 +102,7 @@ def launch(kernel: str, *options: Any, vector_bytes: Any = None, **tensors: Tens
         gpu.launch(getattr(_C, kernel), first, 1, *options, **tensors)
     else:
         isa = _ISAS[vector_bytes or _width]
-        getattr(_C, kernel)(isa, torch.get_num_threads(), *options, **tensors)
+        getattr(_C, kernel)(isa, 1 if _forked else torch.get_num_threads(), *options, **tensors)
 
 
 def define(
@@ -121,8 +131,17 @@ def define(
     """
     name = _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     operator = getattr(torch.ops.physio_ext, name).default
+    required = [
+        (index, argument.name)
+        for index, argument in enumerate(operator._schema.arguments)
+        if str(argument.type) == "Tensor"
+    ]
 
     def run(*arguments: Any) -> Any:
+        # Even the dispatcher passes None for a tensor, and a kernel would read from address 0.
+        for index, argument in required:
+            if arguments[index] is None:
+                raise TypeError(f"{argument} must be a torch.Tensor, not None")
         outputs = allocate(*arguments)
         compute(outputs, *arguments)
         return outputs
