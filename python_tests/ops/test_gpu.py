@@ -49,7 +49,7 @@ def test_a_gpu_that_cannot_run_the_kernels_gets_the_reference_and_one_warning(mo
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_without_a_driver_the_module_says_why():
-    assert px._C.cuda_fault(0)
+    assert gpu._C.cuda_fault(0)
 
 
 @pytest.mark.cuda_tensors

@@ -94,7 +94,7 @@ def at_an_odd_element(x):
 
 
 def expanded(axis, x):
-    return x.narrow(axis % x.ndim, 0, 1).expand(x.shape)
+    return x.narrow(axis, 0, 1).expand(x.shape)
 
 
 def spoiled(value, place, x):
