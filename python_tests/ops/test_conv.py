@@ -79,8 +79,12 @@ def test_an_export_takes_any_length(strict):
     x, weight, bias = make((3, 2, 100, 5, 4)).values()
 
     class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.bias = torch.nn.Parameter(weight), torch.nn.Parameter(bias)
+
         def forward(self, x):
-            return ops.conv_relu_mean(x, weight, bias)
+            return ops.conv_relu_mean(x, self.weight, self.bias)
 
     axes = {"x": {0: torch.export.Dim("batch"), 2: torch.export.Dim("length", min=4)}}
     exported = torch.export.export(Layer(), (x,), dynamic_shapes=axes, strict=strict).module()
