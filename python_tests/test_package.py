@@ -49,23 +49,14 @@ def test_imports_run_one_way(part):
     assert imported - {part, "files", "lazy"} <= ALLOWED[part]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/cohorts.md",
-        "docs/operators.md",
-        "docs/switching-var.md",
-        "docs/mvha.md",
-        "docs/reports.md",
-        "docs/training.md",
-        "docs/predicting.md",
-        "docs/fit.md",
-        "docs/attention-networks.md",
-    ],
-)
-def test_examples_run(page, checkout, tmp_path, monkeypatch):
-    examples = re.findall(r"```python\n(.*?)```", (checkout / page).read_text(), re.DOTALL)
-    assert examples
+ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+}
+
+
+@pytest.mark.parametrize("page", [page for page, examples in EXAMPLES.items() if examples])
+def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {})
+    exec("\n".join(EXAMPLES[page]), {})

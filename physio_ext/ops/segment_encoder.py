@@ -18,6 +18,9 @@ from physio_ext.ops.encoder_stages import convolved_length, run_stage, window_mo
 from physio_ext.reference import EncoderLayer
 from physio_ext.reference.segments import fill_gaps
 
+# An expanded tensor can be far larger than memory, and its statistics would take days.
+MAX_SAMPLES = 2**36
+
 
 class _Source(NamedTuple):
     """The first arguments of a stage."""
@@ -85,6 +88,8 @@ def shortest_segment(kernels: Sequence[int], strides: Sequence[int]) -> int:
 def _check(x: Tensor, layers: Sequence[EncoderLayer], fill: Tensor | None) -> None:
     segments, length = check_leading("x", x, "NS")
     check_like("fill", fill, (segments,), x)
+    if not torch.compiler.is_compiling() and segments * length > MAX_SAMPLES:
+        raise ValueError(f"x has {segments * length:,} samples, over the limit of {MAX_SAMPLES:,}")
     if not layers:
         raise ValueError("layers is empty")
     channels = 1

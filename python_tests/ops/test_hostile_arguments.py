@@ -210,11 +210,7 @@ def test_changed_arguments_give_an_answer_or_an_exception(name, isa):
 def test_an_axis_too_large_for_memory_is_refused(name):
     arguments = cast(ARGUMENTS[name], torch.float32)
     for size in {size for x in arguments.values() if is_tensor(x) for size in x.shape}:
-        # These are summed over first, or lie past every length, so they cost time alone.
-        if (name.startswith("encode") and size in (5, 40)) or (name, size) == (
-            "svar_statistics",
-            7,
-        ):
+        if (name, size) == ("svar_statistics", 7):  # These steps lie past every length.
             continue
         with pytest.raises(REFUSALS):
             function_of(name)(**change_all(partial(resized, size, HUGE), arguments))
