@@ -71,7 +71,10 @@ def test_train_evaluate_recalibrate_and_predict(minute_cohort, build):
     assert "the best simple baseline" in done.stdout
     assert "replace it with --overwrite" in invoke(f"{train} --epochs 3").stderr
     other = build("hypotension", patients(6, seed=1), channels="hr,map").folder
-    assert "give --new-patients" in invoke(f"evaluate run {other} --out there").stderr
+    assert "Tested on 6" not in invoke(f"evaluate run {other} --out there").stdout
+    assert "give new_patients" in Path("there/report.html").read_text()
+    done = invoke(f"evaluate run {other} --out there --new-patients")
+    assert "Tested on 6 patients" in done.stdout
     assert invoke(f"recalibrate run {other} --out local").exit_code == 0
     assert "holds a model.json already" in invoke(f"recalibrate local {other} --out run").stderr
 

@@ -157,15 +157,18 @@ def evaluate(
         notes.append("The model was trained on simulated patients.")
     cohort.verify()
 
-    splits = _baseline_folds(cohort, seed, left_out)
+    if not cohort.task.is_regression and cohort.windows["label"].nunique() < 2:
+        kind = "positive" if cohort.windows["label"].any() else "negative"
+        raise ValueError(f"every window is {kind}, so nothing can be compared. {left_out}".strip())
+    if not (splits := _baseline_folds(cohort, seed)):
+        notes.append("There are too few patients to fit gradient boosting or any such baseline.")
     label = LABELS.get(predictor.name, predictor.name)
     sensitivity = predictor.provenance.get("options", {}).get("sensitivity")
     scored = compare(
-        splits,
-        {label: [predictor] * len(splits)},
+        cohort,
+        {label: [predictor]},
         external_baseline_scores(cohort, splits, seed, sensitivity),
         place,
-        is_external=True,
         notes=notes,
         silence=quiet,
         provenance=provenance({label: [predictor]}, place),
@@ -206,6 +209,10 @@ def verify(splits: Sequence[Split]) -> None:
     if len({(part.task.name, part.inputs) for part in splits[0]}) > 1:
         tasks = "; ".join(dict.fromkeys(str(part.task) for part in splits[0]))
         raise ValueError(f"a split's parts must have one task and the same inputs, got: {tasks}")
+    _check_outcomes(splits)
+
+
+def _check_outcomes(splits: Sequence[Split]) -> None:
     for split in () if splits[0].train.task.is_regression else splits:
         for name, part in ("training", split.train), ("validation", split.validation):
             if len(labels := part.windows["label"].unique()) < 2:
@@ -232,11 +239,10 @@ def provenance(models: Mapping[str, Sequence[Predictor]], device: object) -> dic
     return found
 
 
-def _baseline_folds(cohort: Cohort, seed: int, left_out: str) -> list[Split]:
-    with suppress(ValueError):
-        return cohort.folds(5, 0.25, seed)
-    try:
-        return cohort.folds(2, 0.5, seed)
-    except ValueError as error:
-        message = f"the baselines cannot be fitted on this cohort: {error}. {left_out}"
-        raise ValueError(message.strip()) from None
+def _baseline_folds(cohort: Cohort, seed: int) -> list[Split]:
+    """Five folds, or two, or none, as the patients allow."""
+    for n_folds, validation in (5, 0.25), (2, 0.5):
+        with suppress(ValueError):
+            _check_outcomes(splits := cohort.folds(n_folds, validation, seed))
+            return splits
+    return []

@@ -24,7 +24,7 @@ def baseline_scores(
     found: dict[str, list[Fold]] = {}
     for train, validation, test in splits:
         for label, baseline in fit_baselines(train, validation, seed).items():
-            found.setdefault(label, []).extend(_folds(baseline, validation, [test], sensitivity))
+            found.setdefault(label, []).append(_fold(baseline, validation, test, sensitivity))
     return {label: _pooled(folds) for label, folds in found.items() if len(folds) == len(splits)}
 
 
@@ -35,25 +35,33 @@ def external_baseline_scores(
 
     Pooling the folds' different lines would rank worse than that input itself does.
     """
-    tests = [split.test for split in splits]
-    return baseline_scores(splits, seed, sensitivity) | {
-        label: _pooled(_folds(baseline, cohort, tests, sensitivity))
-        for label, baseline in fit_linear_baselines(cohort, most_inputs=1).items()
-    }
+    found = {}
+    if splits:
+        records = np.concatenate([split.test.windows["record"] for split in splits])
+        order = cohort.records.index.get_indexer(records).argsort(kind="stable")
+        for label, scores in baseline_scores(splits, seed, sensitivity).items():
+            cuts = scores.thresholds
+            found[label] = Scores(scores.values[order], None if cuts is None else cuts[order])
+    for label, baseline in fit_linear_baselines(cohort, most_inputs=1).items():
+        found[label] = _pooled([_fold(baseline, cohort, cohort, sensitivity)])
+    return found
 
 
 def compare(
-    splits: Sequence[Split],
+    splits: Sequence[Split] | Cohort,
     models: Mapping[str, Sequence[Predictor]],
     baselines: Mapping[str, Scores],
     device: Any,
     *,
-    is_external: bool = False,
     notes: Sequence[str] = (),
     **fields: Any,
 ) -> Scored:
-    """`models` holds a predictor for each split. With `is_external`, none saw any of the cohort."""
-    tests = [split.test for split in splits]
+    """`models` holds a predictor for each split. A cohort in their place is all for testing."""
+    if isinstance(splits, Cohort):
+        tests, parts = [splits], {"test": splits}
+    else:
+        tests = [split.test for split in splits]
+        parts = dict(zip(("training", "validation", "test"), splits[0], strict=True))
     cohort, task = tests[0], tests[0].task
     scores = {}
     for label, predictors in models.items():
@@ -62,9 +70,7 @@ def compare(
             folds.append((predictor.to(device).score_cohort(test), predictor.threshold))
             predictor.to("cpu")
         scores[label] = _pooled(folds)
-    names = ["test"] * 3 if is_external else ["training", "validation", "test"]
-    parts: list[tuple[str, Cohort]] = list(zip(names, splits[0], strict=True))
-    windows = [test.windows.assign(fold=1 if is_external else k) for k, test in enumerate(tests, 1)]
+    windows = [test.windows.assign(fold=k) for k, test in enumerate(tests, 1)]
     return Scored(
         task=task.name,
         protocol=task.protocol,
@@ -73,7 +79,7 @@ def compare(
         windows=pd.concat(windows),
         models=scores,
         baselines=baselines,
-        records=pd.concat([part.records.assign(split=name) for name, part in parts]),
+        records=pd.concat([part.records.assign(split=name) for name, part in parts.items()]),
         events=pd.concat([test.events for test in tests]),
         stride=task.stride,
         horizon=getattr(task, "horizon", None),
@@ -91,14 +97,12 @@ def compare(
     )
 
 
-def _folds(
-    baseline: Baseline, validation: Cohort, tests: Sequence[Cohort], sensitivity: float | None
-) -> list[Fold]:
+def _fold(baseline: Baseline, validation: Cohort, test: Cohort, sensitivity: float | None) -> Fold:
     calibrator = Calibrator()
     if not validation.task.is_regression:
         labels = validation.windows["label"].to_numpy()
         calibrator = Calibrator.of_logits(baseline(validation), labels, sensitivity)
-    return [(calibrator(baseline(test)), calibrator.threshold) for test in tests]
+    return calibrator(baseline(test)), calibrator.threshold
 
 
 def _pooled(folds: Sequence[Fold]) -> Scores:

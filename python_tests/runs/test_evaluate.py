@@ -23,6 +23,14 @@ def test_another_site_is_scored_with_the_saved_calibration(minute_run, build, tm
     assert report.metrics["test"]["patients"] == 8
     by_map = px.evaluation.auroc(cohort.windows["label"], -cohort.windows["map"])
     assert report.metrics["baselines"]["Current MAP"]["auroc"]["value"] == pytest.approx(by_map)
+    assert report.metrics["baselines"]["Gradient boosting"]["auroc"]["value"] > 0.9
+
+
+def test_one_patient_is_compared_with_the_baselines_that_need_no_others(minute_run, build):
+    cohort = build("hypotension", renamed(patients(1, seed=1)), channels="hr,map")
+    report = px.evaluate(minute_run, cohort)
+    assert list(report.metrics["baselines"]) == ["Constant", "Current MAP", "Extrapolated MAP"]
+    assert "cannot be judged" in report.verdict[0]
 
 
 def test_training_recordings_are_left_out_under_any_name_and_protocol(minute_run, build):
@@ -51,7 +59,7 @@ def test_a_training_patients_other_recordings_are_left_out_unless_ids_only_colli
     [
         ({"channels": "map"}, "the cohort has no hr"),
         ({"channels": "hr,map", "window": "20min"}, "takes 30 min of hr, map every 1 min, but"),
-        ({"channels": "hr,map"}, "baselines cannot be fitted on this cohort: too few patients"),
+        ({"channels": "hr,map", "threshold": 40}, "every window is negative"),
     ],
 )
 def test_a_cohort_that_will_not_do_is_an_error(minute_run, build, options, message):
