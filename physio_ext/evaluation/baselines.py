@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from physio_ext.cohorts import STATIC, Cohort
+from physio_ext.cohorts.thinning import spread_rows
 from physio_ext.evaluation.features import series_features, wave_features
 
 Baseline = Callable[[Cohort], np.ndarray]
@@ -119,7 +120,7 @@ def _boosting(train: Cohort, validation: Cohort, seed: int) -> Baseline | None:
 
 
 def _examples(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.linspace(0, len(cohort) - 1, min(len(cohort), _MAX_WINDOWS)).round().astype(int)
+    rows = spread_rows(len(cohort), _MAX_WINDOWS)
     return np.concatenate(list(_features(cohort, rows))), _labels(cohort)[rows]
 
 

@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 from sklearn.metrics import precision_recall_curve, roc_curve
 
+from physio_ext.cohorts.thinning import spread_rows
 from physio_ext.evaluation import agreement
 from physio_ext.evaluation.bootstrap import Estimate
 from physio_ext.evaluation.measures import UNIT, written
@@ -168,7 +169,7 @@ def _cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
 
 
 def _thinned(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.linspace(0, len(x) - 1, min(len(x), _MAX_POINTS)).round().astype(int)
+    rows = spread_rows(len(x), _MAX_POINTS)
     return x[rows], y[rows]
 
 

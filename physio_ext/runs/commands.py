@@ -1,6 +1,5 @@
 """`px.train` and `px.evaluate`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from torch import nn
 
 from physio_ext.cohorts import Cohort, Split
 from physio_ext.cohorts.durations import Duration, seconds
+from physio_ext.cohorts.recordings import PathLike
 from physio_ext.evaluation import OUTPUTS, Report, make_report
 from physio_ext.files import check_folder, write_files
 from physio_ext.runs.comparison import baseline_scores, compare, external_baseline_scores
@@ -22,7 +22,6 @@ from physio_ext.training.devices import choose_device
 from physio_ext.training.names import LABELS, SVAR_CNN
 from physio_ext.training.predictor import Predictor
 
-PathLike: TypeAlias = str | os.PathLike[str]
 Model: TypeAlias = str | nn.Module
 
 

@@ -38,6 +38,7 @@ from physio_ext.evaluation.odds import OCCUPANCY_UNIT
 from physio_ext.files import check_folder
 from physio_ext.models import SVARCNN, SwitchingVAR
 from physio_ext.models.storage import MANIFEST
+from physio_ext.runs.commands import is_shown
 from physio_ext.studies.svar_cnn_folds import Fold, Selection
 from physio_ext.studies.svar_cnn_options import Options
 from physio_ext.studies.svar_cnn_result import OUTPUTS, Result
@@ -106,8 +107,7 @@ def run_cohort(
     series = list(map(detrend_and_fill, cohort.series, rngs))
 
     console = Console(stderr=True)
-    show = console.is_terminal if progress is None else progress
-    steps = track(plans, "Folds", console=console) if show else plans
+    steps = track(plans, "Folds", console=console) if is_shown(progress) else plans
     kept = None if out is None else Path(out, "runs", _identify(cohort, settings))
     folds = []
     for number, plan in enumerate(steps, 1):

@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor, nn
 
 from physio_ext.cohorts import STATIC, Cohort
+from physio_ext.cohorts.thinning import spread_rows
 from physio_ext.models import SwitchingVAR
 from physio_ext.training import ranks
 from physio_ext.training.calibration import Calibrator
@@ -24,7 +25,7 @@ from physio_ext.training.losses import binary_cross_entropy, root_mean_squared_e
 from physio_ext.training.networks import Network, SVARNetwork, create_network
 from physio_ext.training.predictor import Predictor
 from physio_ext.training.recipes import Recipe, epoch_size
-from physio_ext.training.scaling import spread_batches, spread_rows
+from physio_ext.training.scaling import spread_batches
 from physio_ext.training.seeds import seeded
 from physio_ext.training.seen import remember
 

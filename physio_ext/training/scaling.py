@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from physio_ext.cohorts import STATIC, Cohort
 from physio_ext.cohorts.inputs import Inputs
+from physio_ext.cohorts.thinning import spread_rows
 
 _SAMPLES_MEASURED = 2**25
 _SAMPLES_A_BATCH = 2**20
@@ -72,10 +73,6 @@ def spread_batches(cohort: Cohort, samples: int) -> Iterator[dict[str, np.ndarra
     rows = spread_rows(len(cohort), max(samples // size, 1))
     for part in np.array_split(rows, min(len(rows) * size // _SAMPLES_A_BATCH + 1, len(rows))):
         yield cohort.batch(part)[0][0]
-
-
-def spread_rows(size: int, most: int) -> np.ndarray:
-    return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)
 
 
 class _Moments:
